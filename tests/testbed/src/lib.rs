@@ -1,0 +1,1 @@
+//! Private networks, floods and servers for the tests, the demo and the benchmarks.

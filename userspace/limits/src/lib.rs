@@ -1,0 +1,1 @@
+//! Pure decisions that take the time as an argument.
