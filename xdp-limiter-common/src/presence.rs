@@ -1,0 +1,90 @@
+//! A filter that answers "on no list" with one memory read, so most packets never walk a trie.
+
+use core::{net::IpAddr, ops::RangeInclusive};
+
+use crate::{address::Source, hash::mix};
+
+const CELL_BITS: u32 = 24;
+const CELLS_PER_WORD: u64 = 32;
+pub const WORDS: usize = (2 << CELL_BITS) / CELLS_PER_WORD as usize;
+
+/// The trie that a bit stands for. A cell has one bit for each.
+#[derive(Clone, Copy)]
+pub enum Trie {
+    Entries = 1,
+    BlockList = 2,
+}
+
+impl Trie {
+    /// This trie's bits in a word.
+    pub fn mask(self) -> u64 {
+        0x5555_5555_5555_5555 * self as u64
+    }
+}
+
+/// IPv4 has a cell for every /24. IPv6 has as many cells, shared by hashed /32s and /48s.
+#[repr(C)]
+pub struct Presence {
+    pub words: [u64; WORDS],
+}
+
+/// The tries that may hold a source.
+#[derive(Clone, Copy)]
+pub struct Candidates(u64);
+
+impl Candidates {
+    #[inline(always)]
+    pub fn any(self) -> bool {
+        self.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn includes(self, trie: Trie) -> bool {
+        self.0 & trie as u64 != 0
+    }
+}
+
+impl Presence {
+    #[inline(always)]
+    pub fn candidates(&self, source: Source) -> Candidates {
+        if source.is_ipv4() {
+            return Candidates(self.cell(u64::from(source.0 as u32 >> 8)));
+        }
+        Candidates(self.cell(ipv6_cell(source.0 >> 32)) | self.cell(ipv6_cell(source.0 >> 16)))
+    }
+
+    #[inline(always)]
+    fn cell(&self, cell: u64) -> u64 {
+        self.words[(cell / CELLS_PER_WORD) as usize % WORDS] >> (cell % CELLS_PER_WORD * 2) & 3
+    }
+}
+
+/// Sets the bits in `words` that make every address of a network a candidate for `trie`.
+pub fn mark(words: &mut [u64], trie: Trie, network: IpAddr, length: u8) {
+    let mut set = |cell: u64| {
+        words[(cell / CELLS_PER_WORD) as usize] |= (trie as u64) << (cell % CELLS_PER_WORD * 2);
+    };
+    match network {
+        IpAddr::V4(network) => blocks(u64::from(network.to_bits()) << 32, length, 24).for_each(set),
+        // So wide a network would hit nearly every cell anyway.
+        IpAddr::V6(_) if length < 12 => {
+            words[WORDS / 2..].iter_mut().for_each(|word| *word |= trie.mask());
+        }
+        IpAddr::V6(network) => {
+            let width = if length < 44 { 32 } else { 48 };
+            blocks((network.to_bits() >> 64) as u64, length, width)
+                .for_each(|block| set(ipv6_cell(block)));
+        }
+    }
+}
+
+/// The prefixes of `width` bits that a left-aligned network touches.
+fn blocks(network: u64, length: u8, width: u8) -> RangeInclusive<u64> {
+    let first = network >> (64 - width);
+    first..=first | ((1 << width.saturating_sub(length)) - 1)
+}
+
+#[inline(always)]
+fn ipv6_cell(block: u64) -> u64 {
+    1 << CELL_BITS | mix(0, block) >> (64 - CELL_BITS)
+}

@@ -1,0 +1,80 @@
+//! The path of a received packet: parse, lists, flows, budgets.
+
+use aya_ebpf::{bindings::xdp_action::XDP_PASS, programs::XdpContext};
+use xdp_limiter_common::{
+    SECOND,
+    counters::Reason,
+    packet::{Class, Cursor, Framing, Packet, Shape},
+};
+
+use crate::{
+    egress::DATAGRAM_FLOW_LIFETIME,
+    lists, maps,
+    meter::Meter,
+    tcp,
+    verdict::{self, Verdict},
+};
+
+/// How long the rest of a datagram may trail its first fragment.
+const DATAGRAM_LIFETIME: u64 = 2 * SECOND;
+
+#[inline(always)]
+pub fn filter(context: &XdpContext, framing: Framing) -> u32 {
+    let Some(state) = maps::EDGE_STATE.get(0) else { return XDP_PASS };
+    let now = maps::now(state);
+    // SAFETY: the kernel keeps the frame in place, and nothing writes it before parsing ends.
+    let frame = unsafe { Cursor::between(context.data(), context.data_end()) };
+    let packet = Packet::parse(frame, framing);
+    let meter = Meter { state, source: packet.source.source(), now };
+
+    let verdict = judge(context, framing, &packet, meter);
+    if packet.is_fragment && packet.shape != Shape::LaterFragment && verdict.admits_a_flow() {
+        state.traffic.datagrams.record(packet.datagram(state.settings.seed), now);
+    }
+    verdict::carry_out(context, &packet, meter, verdict)
+}
+
+#[inline(always)]
+fn judge(context: &XdpContext, framing: Framing, packet: &Packet, meter: Meter<'_>) -> Verdict {
+    let Meter { state, now, .. } = meter;
+    let verdict = |reason| Verdict::new(reason, packet.class);
+    match packet.shape {
+        Shape::NotIp => return verdict(Reason::NotIp),
+        Shape::Unreadable => return verdict(Reason::Malformed),
+        _ => {}
+    }
+    // Blocking a neighbour's traffic must not stop this host from finding it, or its router.
+    if packet.class != Class::Arp
+        && let Some(reason) = lists::verdict(state, packet.source, now)
+    {
+        return verdict(reason);
+    }
+
+    let (traffic, seed) = (&state.traffic, state.settings.seed);
+    let mut flow = 0;
+    let is_established = match packet.shape {
+        Shape::Tcp => return tcp::judge(context, framing, packet, meter),
+        Shape::Malformed => return verdict(Reason::Malformed),
+        Shape::Udp | Shape::EchoReply | Shape::Portless => {
+            flow = packet.inbound_flow(seed);
+            traffic.flows.seen_after(flow, now - DATAGRAM_FLOW_LIFETIME)
+        }
+        Shape::LaterFragment => {
+            traffic.datagrams.seen_after(packet.datagram(seed), now - DATAGRAM_LIFETIME)
+        }
+        _ => false,
+    };
+    if is_established {
+        return Verdict::new(meter.established(), Class::Established);
+    }
+
+    if packet.shape != Shape::Udp {
+        return verdict(meter.unverified(packet.class as u8));
+    }
+    let port = state.settings.udp_ports[usize::from(packet.destination_port)];
+    let reason = meter.unverified(port.row_or(packet.class));
+    if reason.passes() || state.settings.report_only != 0 {
+        traffic.unsolicited.record(flow, now);
+    }
+    verdict(reason)
+}

@@ -1,0 +1,87 @@
+//! The one exit: counts the verdict and carries it out.
+
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
+    programs::XdpContext,
+};
+use aya_log_ebpf::debug;
+use xdp_limiter_common::{
+    SECOND,
+    address::Source,
+    counters::Reason,
+    packet::{Class, Packet, Shape},
+    syn_ack::Cookie,
+};
+
+use crate::{cookie, maps::COUNTERS, meter::Meter, socket::Socket};
+
+#[derive(Clone, Copy)]
+pub struct Verdict {
+    reason: Reason,
+    class: Class,
+    /// Meaningful when the reason is [`Reason::SynCookie`].
+    cookie: Cookie,
+}
+
+impl Verdict {
+    #[inline(always)]
+    pub fn new(reason: Reason, class: Class) -> Self {
+        Self { reason, class, cookie: Cookie { sequence: 0, mss: 0 } }
+    }
+
+    #[inline(always)]
+    pub fn answer(cookie: Cookie) -> Self {
+        Self { reason: Reason::SynCookie, class: Class::Syn, cookie }
+    }
+
+    #[inline(always)]
+    pub fn admits_a_flow(self) -> bool {
+        self.reason == Reason::Established
+    }
+}
+
+#[inline(always)]
+pub fn carry_out(context: &XdpContext, packet: &Packet, meter: Meter<'_>, verdict: Verdict) -> u32 {
+    let Meter { state, source, now } = meter;
+    let Verdict { reason, class, cookie } = verdict;
+    let Some(counters) = COUNTERS.get_ptr_mut(0) else { return XDP_PASS };
+    // SAFETY: the value is this CPU's own, and XDP programs do not interrupt each other.
+    let counters = unsafe { &mut *counters };
+    if reason.passes() {
+        counters.count(false, reason as u8, class as u8);
+        return XDP_PASS;
+    }
+
+    let report_only = state.settings.report_only != 0;
+    counters.count(report_only, reason as u8, class as u8);
+    if packet.shape != Shape::Unreadable && counters.is_sample_due(now) {
+        counters.sample(source, state.settings.seed, now);
+        if counters.logged_at + SECOND <= now {
+            counters.logged_at = now;
+            log_refusal(source, packet.protocol, packet.destination_port);
+        }
+        // A connected socket that only receives never shows its flow to the egress program.
+        // Looking for one on sampled refusals finds it soon, and costs a flood next to nothing.
+        if packet.shape == Shape::Udp && Socket::is_connected_udp(context, packet) {
+            state.traffic.flows.record(packet.inbound_flow(state.settings.seed), now);
+        }
+    }
+    if report_only {
+        XDP_PASS
+    } else if reason == Reason::SynCookie && cookie::answer(context, packet, cookie) {
+        XDP_TX
+    } else {
+        XDP_DROP
+    }
+}
+
+#[inline(never)]
+fn log_refusal(source: Source, protocol: u8, port: u16) {
+    if source.is_ipv4() {
+        debug!((), "refusing {:i} (protocol {}, port {})", source.0 as u32, protocol, port);
+    } else {
+        let mut network = [0; 16];
+        network[..8].copy_from_slice(&source.0.to_be_bytes());
+        debug!((), "refusing {:i}/64 (protocol {}, port {})", network, protocol, port);
+    }
+}

@@ -1,0 +1,75 @@
+//! Packages, privileges and build products on this machine.
+
+use std::{
+    env,
+    ffi::OsStr,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+/// A program, and the Debian package that has it.
+pub(crate) type Tool = (&'static str, &'static str);
+
+/// What a private network is made with.
+pub(crate) const NETWORK_TOOLS: [Tool; 2] = [("ip", "iproute2"), ("ethtool", "ethtool")];
+
+/// Debian leaves these off an ordinary user's path.
+const SYSTEM_FOLDERS: [&str; 2] = ["/usr/sbin", "/sbin"];
+
+pub(crate) fn has(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut folders = env::split_paths(&path).chain(SYSTEM_FOLDERS.map(PathBuf::from));
+    folders.any(|folder| folder.join(program).is_file())
+}
+
+pub(crate) fn install(shell: &Shell, tools: &[Tool]) -> Result<()> {
+    let missing = tools.iter().filter(|(program, _)| !has(program));
+    let packages: Vec<_> = missing.map(|&(_, package)| package).collect();
+    if packages.is_empty() {
+        return Ok(());
+    }
+    ensure!(has("apt-get"), "install these first (Debian's names): {}", packages.join(", "));
+    as_root(shell, "apt-get")?.args(["update", "-qq"]).run()?;
+    as_root(shell, "env")?
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "-y"])
+        .arg("--no-install-recommends")
+        .args(&packages)
+        .run()
+        .with_context(|| format!("cannot install {}", packages.join(", ")))
+}
+
+pub(crate) fn is_root() -> bool {
+    Path::new("/proc/self").metadata().is_ok_and(|process| process.uid() == 0)
+}
+
+/// The words that make a command run as root: none, or sudo.
+pub(crate) fn root_prefix() -> Result<&'static [&'static str]> {
+    if is_root() {
+        return Ok(&[]);
+    }
+    ensure!(has("sudo"), "this needs root, and sudo is not installed; run it as root");
+    Ok(&["sudo"])
+}
+
+pub(crate) fn as_root(shell: &Shell, program: impl AsRef<OsStr>) -> Result<Cmd<'_>> {
+    Ok(match root_prefix()? {
+        [] => shell.cmd(program.as_ref()),
+        [sudo, ..] => shell.cmd(sudo).arg(program),
+    })
+}
+
+pub(crate) fn target_dir(shell: &Shell) -> PathBuf {
+    shell.current_dir().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// Builds a package's binary as the calling user, and returns its path.
+pub(crate) fn build_release(shell: &Shell, package: &str) -> Result<PathBuf> {
+    install(shell, &[("cc", "build-essential")])?;
+    crate::ebpf::rebuild_if_stale(shell)?;
+    let target = target_dir(shell);
+    cmd!(shell, "cargo build --release --package {package} --target-dir {target}").quiet().run()?;
+    Ok(target.join("release").join(package))
+}
