@@ -1,6 +1,6 @@
 //! SYN cookies. They are the listener's own, so it accepts the reply without having seen the SYN.
 
-use core::{ffi::c_void, mem::MaybeUninit};
+use core::ffi::c_void;
 
 use aya_ebpf::{
     helpers::{
@@ -14,14 +14,14 @@ use xdp_limiter_common::{
     syn_ack::{self, Cookie},
 };
 
-use crate::socket::Socket;
+use crate::{frame::opaque, maps::HEADERS, socket::Socket};
 
 const IPV6_HEADER: u32 = 40;
 const MIN_TCP_HEADER: u32 = 20;
 
 /// Copies of a segment's headers: the verifier cannot follow pointers of variable length.
 #[repr(C, align(8))]
-struct Headers {
+pub struct Headers {
     /// An IPv4 header is followed by TCP's, so 40 bytes can be read for either family.
     ip: [u8; IPV6_HEADER as usize],
     tcp: [u8; 60],
@@ -30,9 +30,13 @@ struct Headers {
 /// The kernel gives a cookie only while the listener's SYN queue is full.
 #[inline(always)]
 pub fn generate(context: &XdpContext, syn: &Packet, listener: &Socket) -> Option<Cookie> {
-    let mut headers = Headers::load(context, syn)?;
-    let length = u32::from(headers.tcp[12] >> 4) * 4;
-    if length < MIN_TCP_HEADER || !load(context, syn.transport_offset, &mut headers.tcp, length) {
+    let headers = Headers::load(context, syn)?;
+    let length = opaque(usize::from(headers.tcp[12] >> 4) * 4);
+    if length < MIN_TCP_HEADER as usize {
+        return None;
+    }
+    let length = length as u32;
+    if !load(context, syn.transport_offset, &mut headers.tcp, length) {
         return None;
     }
     let (ip, tcp) = (headers.ip.as_mut_ptr().cast(), headers.tcp.as_mut_ptr().cast());
@@ -43,14 +47,14 @@ pub fn generate(context: &XdpContext, syn: &Packet, listener: &Socket) -> Option
 
 #[inline(always)]
 pub fn check(context: &XdpContext, ack: &Packet, listener: &Socket) -> bool {
-    let Some(mut headers) = Headers::load(context, ack) else { return false };
+    let Some(headers) = Headers::load(context, ack) else { return false };
     let (ip, tcp) = (headers.ip.as_mut_ptr().cast(), headers.tcp.as_mut_ptr().cast());
     // SAFETY: both buffers hold the stated lengths, and the socket is referenced.
     unsafe { bpf_tcp_check_syncookie(listener.as_ptr(), ip, IPV6_HEADER, tcp, MIN_TCP_HEADER) == 0 }
 }
 
 /// Turns the frame into the SYN-ACK, keeping its VLAN tags.
-#[inline(always)]
+#[inline(never)]
 pub fn answer(context: &XdpContext, syn: &Packet, cookie: Cookie) -> bool {
     let mut stations = [0u16; 6];
     if !load(context, 0, &mut stations, 12) {
@@ -71,9 +75,9 @@ pub fn answer(context: &XdpContext, syn: &Packet, cookie: Cookie) -> bool {
 
 impl Headers {
     #[inline(always)]
-    fn load(context: &XdpContext, packet: &Packet) -> Option<Self> {
-        // SAFETY: zeroes are valid bytes.
-        let mut headers: Self = unsafe { MaybeUninit::zeroed().assume_init() };
+    fn load(context: &XdpContext, packet: &Packet) -> Option<&'static mut Self> {
+        // SAFETY: the value is this CPU's own, and a packet needs it only once.
+        let headers = unsafe { &mut *HEADERS.get_ptr_mut(0)? };
         (load(context, packet.network_offset, &mut headers.ip, IPV6_HEADER)
             && load(context, packet.transport_offset, &mut headers.tcp, MIN_TCP_HEADER))
         .then_some(headers)

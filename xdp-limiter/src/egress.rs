@@ -7,11 +7,11 @@ use aya_ebpf::{bindings::BPF_TCP_ESTABLISHED, programs::TcContext};
 use xdp_limiter_common::{
     Nanos, SECOND,
     hash::mix,
-    packet::{ACK, Cursor, Framing, Packet, RST, SYN, Shape},
+    packet::{ACK, Framing, Packet, RST, SYN, Shape},
     state::Traffic,
 };
 
-use crate::maps;
+use crate::{frame, maps};
 
 /// Longer than TCP's keep-alive time of two hours.
 pub const TCP_FLOW_LIFETIME: Nanos = 6 * 3600 * SECOND;
@@ -29,14 +29,12 @@ pub fn handshake(flow: u64, acknowledgement: u32) -> u64 {
 #[inline(always)]
 pub fn observe(context: &TcContext, framing: Framing) {
     let Some(state) = maps::EDGE_STATE.get(0) else { return };
-    // SAFETY: the kernel keeps the frame in place while the program runs.
-    let frame = unsafe { Cursor::between(context.data(), context.data_end()) };
-    let packet = Packet::parse(frame, framing);
+    let Some(packet) = frame::parse(context.data(), context.data_end(), framing) else { return };
     let (traffic, now) = (&state.traffic, maps::now(state));
     let flow = packet.outbound_flow(state.settings.seed);
 
     let opens = match packet.shape {
-        Shape::Tcp => opens_tcp(traffic, &packet, flow, now),
+        Shape::Tcp => opens_tcp(traffic, packet, flow, now),
         Shape::Udp => {
             let since = now - DATAGRAM_FLOW_LIFETIME;
             !traffic.flows.renew(flow, since, now)

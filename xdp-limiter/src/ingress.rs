@@ -4,12 +4,12 @@ use aya_ebpf::{bindings::xdp_action::XDP_PASS, programs::XdpContext};
 use xdp_limiter_common::{
     SECOND,
     counters::Reason,
-    packet::{Class, Cursor, Framing, Packet, Shape},
+    packet::{Class, Framing, Packet, Shape},
 };
 
 use crate::{
     egress::DATAGRAM_FLOW_LIFETIME,
-    lists, maps,
+    frame, lists, maps,
     meter::Meter,
     tcp,
     verdict::{self, Verdict},
@@ -22,16 +22,16 @@ const DATAGRAM_LIFETIME: u64 = 2 * SECOND;
 pub fn filter(context: &XdpContext, framing: Framing) -> u32 {
     let Some(state) = maps::EDGE_STATE.get(0) else { return XDP_PASS };
     let now = maps::now(state);
-    // SAFETY: the kernel keeps the frame in place, and nothing writes it before parsing ends.
-    let frame = unsafe { Cursor::between(context.data(), context.data_end()) };
-    let packet = Packet::parse(frame, framing);
+    let Some(packet) = frame::parse(context.data(), context.data_end(), framing) else {
+        return XDP_PASS;
+    };
     let meter = Meter { state, source: packet.source.source(), now };
 
-    let verdict = judge(context, framing, &packet, meter);
+    let verdict = judge(context, framing, packet, meter);
     if packet.is_fragment && packet.shape != Shape::LaterFragment && verdict.admits_a_flow() {
         state.traffic.datagrams.record(packet.datagram(state.settings.seed), now);
     }
-    verdict::carry_out(context, &packet, meter, verdict)
+    verdict::carry_out(context, packet, meter, verdict)
 }
 
 #[inline(always)]
@@ -53,7 +53,7 @@ fn judge(context: &XdpContext, framing: Framing, packet: &Packet, meter: Meter<'
     let (traffic, seed) = (&state.traffic, state.settings.seed);
     let mut flow = 0;
     let is_established = match packet.shape {
-        Shape::Tcp => return tcp::judge(context, framing, packet, meter),
+        Shape::Tcp => return tcp::judge(context, framing, packet, state, now),
         Shape::Malformed => return verdict(Reason::Malformed),
         Shape::Udp | Shape::EchoReply | Shape::Portless => {
             flow = packet.inbound_flow(seed);

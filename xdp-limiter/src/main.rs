@@ -2,9 +2,11 @@
 
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 
 mod cookie;
 mod egress;
+mod frame;
 mod ingress;
 mod lists;
 mod maps;

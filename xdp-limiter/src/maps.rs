@@ -11,14 +11,24 @@ use xdp_limiter_common::{
     address::Source,
     counters::Counters,
     lists::{BLOCK_LIST_CAPACITY, EntryValue, ListKey, MAX_ENTRIES, MAX_PENALTIES, PenaltyValue},
+    packet::Packet,
     state::State,
 };
+
+use crate::cookie::Headers;
 
 #[btf_map]
 pub static EDGE_STATE: Array<State, 1, { BPF_F_MMAPABLE as usize }> = Array::new();
 
 #[btf_map]
 pub static COUNTERS: PerCpuArray<Counters, 1> = PerCpuArray::new();
+
+/// The packet in hand.
+#[btf_map]
+pub static PARSED: PerCpuArray<Packet, 1> = PerCpuArray::new();
+
+#[btf_map]
+pub static HEADERS: PerCpuArray<Headers, 1> = PerCpuArray::new();
 
 #[btf_map]
 pub static ENTRIES_1: LpmTrie<ListKey, EntryValue, MAX_ENTRIES> = LpmTrie::new();

@@ -6,7 +6,7 @@ use xdp_limiter_common::{
     counters::Reason,
     lists::PenaltyValue,
     packet::{ACK, Class, Framing, Packet, RST, SYN},
-    state::PortSettings,
+    state::{PortSettings, State},
 };
 
 use crate::{
@@ -32,9 +32,16 @@ enum Segment {
     Stray,
 }
 
-#[inline(always)]
-pub fn judge(context: &XdpContext, framing: Framing, packet: &Packet, meter: Meter<'_>) -> Verdict {
-    let Meter { state, source, now } = meter;
+#[inline(never)]
+pub fn judge(
+    context: &XdpContext,
+    framing: Framing,
+    packet: &Packet,
+    state: &State,
+    now: Nanos,
+) -> Verdict {
+    let source = packet.source.source();
+    let meter = Meter { state, source, now };
     let port = state.settings.tcp_ports[usize::from(packet.destination_port)];
     let penalty =
         if port.has(PortSettings::GATEWAY) { lists::penalty(state, source, now) } else { None };

@@ -6,32 +6,36 @@ use aya_ebpf::{
 };
 use aya_log_ebpf::debug;
 use xdp_limiter_common::{
-    SECOND,
+    Nanos, SECOND,
     address::Source,
-    counters::Reason,
+    counters::{Counters, Reason},
     packet::{Class, Packet, Shape},
+    state::State,
     syn_ack::Cookie,
 };
 
 use crate::{cookie, maps::COUNTERS, meter::Meter, socket::Socket};
 
+/// One register wide, so that a BPF function can return it.
 #[derive(Clone, Copy)]
+#[repr(C, align(8))]
 pub struct Verdict {
     reason: Reason,
     class: Class,
-    /// Meaningful when the reason is [`Reason::SynCookie`].
-    cookie: Cookie,
+    /// The cookie, when the reason is [`Reason::SynCookie`].
+    mss: u16,
+    sequence: u32,
 }
 
 impl Verdict {
     #[inline(always)]
     pub fn new(reason: Reason, class: Class) -> Self {
-        Self { reason, class, cookie: Cookie { sequence: 0, mss: 0 } }
+        Self { reason, class, mss: 0, sequence: 0 }
     }
 
     #[inline(always)]
-    pub fn answer(cookie: Cookie) -> Self {
-        Self { reason: Reason::SynCookie, class: Class::Syn, cookie }
+    pub fn answer(Cookie { sequence, mss }: Cookie) -> Self {
+        Self { reason: Reason::SynCookie, class: Class::Syn, mss, sequence }
     }
 
     #[inline(always)]
@@ -42,8 +46,8 @@ impl Verdict {
 
 #[inline(always)]
 pub fn carry_out(context: &XdpContext, packet: &Packet, meter: Meter<'_>, verdict: Verdict) -> u32 {
-    let Meter { state, source, now } = meter;
-    let Verdict { reason, class, cookie } = verdict;
+    let Meter { state, now, .. } = meter;
+    let Verdict { reason, class, mss, sequence } = verdict;
     let Some(counters) = COUNTERS.get_ptr_mut(0) else { return XDP_PASS };
     // SAFETY: the value is this CPU's own, and XDP programs do not interrupt each other.
     let counters = unsafe { &mut *counters };
@@ -55,23 +59,36 @@ pub fn carry_out(context: &XdpContext, packet: &Packet, meter: Meter<'_>, verdic
     let report_only = state.settings.report_only != 0;
     counters.count(report_only, reason as u8, class as u8);
     if packet.shape != Shape::Unreadable && counters.is_sample_due(now) {
-        counters.sample(source, state.settings.seed, now);
-        if counters.logged_at + SECOND <= now {
-            counters.logged_at = now;
-            log_refusal(source, packet.protocol, packet.destination_port);
-        }
-        // A connected socket that only receives never shows its flow to the egress program.
-        // Looking for one on sampled refusals finds it soon, and costs a flood next to nothing.
-        if packet.shape == Shape::Udp && Socket::is_connected_udp(context, packet) {
-            state.traffic.flows.record(packet.inbound_flow(state.settings.seed), now);
-        }
+        sample(context, packet, state, counters, now);
     }
     if report_only {
         XDP_PASS
-    } else if reason == Reason::SynCookie && cookie::answer(context, packet, cookie) {
+    } else if reason == Reason::SynCookie
+        && cookie::answer(context, packet, Cookie { sequence, mss })
+    {
         XDP_TX
     } else {
         XDP_DROP
+    }
+}
+
+/// What is too costly to do for every refusal.
+#[inline(never)]
+fn sample(
+    context: &XdpContext,
+    packet: &Packet,
+    state: &State,
+    counters: &mut Counters,
+    now: Nanos,
+) {
+    counters.sample(packet.source.source(), state.settings.seed, now);
+    if counters.logged_at + SECOND <= now {
+        counters.logged_at = now;
+        log_refusal(packet.source.source(), packet.protocol, packet.destination_port);
+    }
+    // A connected socket that only receives never shows its flow to the egress program.
+    if packet.shape == Shape::Udp && Socket::is_connected_udp(context, packet) {
+        state.traffic.flows.record(packet.inbound_flow(state.settings.seed), now);
     }
 }
 

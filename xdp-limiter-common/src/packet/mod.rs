@@ -104,12 +104,11 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// Reads any bytes in a bounded number of steps.
+    /// Replaces this packet with the one in `frame`. Any bytes take a bounded number of steps.
     #[inline(always)]
-    pub fn parse(frame: Cursor<'_>, framing: Framing) -> Self {
-        let mut packet = Self::default();
-        packet.shape = network::parse(&mut packet, frame, framing);
-        packet
+    pub fn read(&mut self, frame: Cursor<'_>, framing: Framing) {
+        *self = Self::default();
+        self.shape = network::parse(self, frame, framing);
     }
 
     /// Names the flow of a received packet.

@@ -24,7 +24,7 @@ const DESTINATION_OPTIONS: u8 = 60;
 pub(super) fn parse(packet: &mut Packet, mut frame: Cursor<'_>, framing: Framing) -> Shape {
     let ether_type = match framing {
         Framing::Ethernet => skip_ethernet(&mut frame),
-        Framing::BareIp => frame.peek::<1>().map(|first| match first.u8::<0>() >> 4 {
+        Framing::BareIp => frame.peek::<20>().map(|first| match first.u8::<0>() >> 4 {
             4 => IPV4,
             6 => IPV6,
             _ => 0,
