@@ -1,1 +1,3 @@
 //! Private networks, floods and servers for the tests, the demo and the benchmarks.
+
+pub mod net;
