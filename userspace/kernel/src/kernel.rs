@@ -43,7 +43,8 @@ pub struct Options {
 
 /// A loaded filter. Dropping it detaches nothing.
 pub struct Kernel {
-    pub(crate) object: Mutex<Object>,
+    pub(crate) object: Object,
+    log: Mutex<Option<log::Reader>>,
     owner: instance::Owner,
     adopted: bool,
     rules: Rules,
@@ -89,7 +90,8 @@ impl Kernel {
             entries: Entries::open(object.take_map(instance::ENTRIES)?)?.into(),
             block_list: BlockList::open([first?, second?])?.into(),
             penalties: Penalties::open(object.take_map(instance::PENALTIES)?)?.into(),
-            object: object.into(),
+            log: Some(log::Reader::open(&mut object.0)?).into(),
+            object,
             state,
             stopped_at: AtomicU64::new(0),
         };
@@ -109,13 +111,13 @@ impl Kernel {
     /// Filters exactly these interfaces. An earlier program of this instance is replaced in one
     /// step. If one interface fails, those that had no program before are left without.
     pub fn attach(&self, interfaces: &[String]) -> Result<Attachments, Error> {
-        let programs = Programs::open(self.object.lock().attachable_ids()?)?;
+        let programs = Programs::open(self.object.attachable_ids()?)?;
         Attachments::attach(programs, self.owner, interfaces)
     }
 
     /// Starts a thread that hands the program's diagnostics to `tracing`.
     pub fn forward_log(&self) -> Result<(), Error> {
-        log::forward(&mut self.object.lock().0)
+        self.log.lock().take().map_or(Ok(()), log::Reader::forward)
     }
 
     pub fn apply(&self, policy: &Policy) -> Result<(), Error> {

@@ -23,14 +23,26 @@ impl log::Log for Tracing {
     fn flush(&self) {}
 }
 
-/// The thread lasts as long as the process.
-pub(crate) fn forward(object: &mut Ebpf) -> Result<(), Error> {
-    let mut logger = EbpfLogger::init_with_logger(object, Tracing).to("open the program's log")?;
-    let read = move || {
-        while let Ok(_) | Err(Errno::INTR) = poll(&mut [PollFd::new(&logger, PollFlags::IN)], None)
-        {
-            logger.flush();
-        }
-    };
-    std::thread::Builder::new().name("xdp-log".into()).spawn(read).to("start a thread").map(drop)
+pub(crate) struct Reader(EbpfLogger<Tracing>);
+
+impl Reader {
+    pub(crate) fn open(object: &mut Ebpf) -> Result<Self, Error> {
+        EbpfLogger::init_with_logger(object, Tracing).map(Self).to("open the program's log")
+    }
+
+    /// The thread lasts as long as the process.
+    pub(crate) fn forward(mut self) -> Result<(), Error> {
+        let read = move || {
+            while let Ok(_) | Err(Errno::INTR) =
+                poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None)
+            {
+                self.0.flush();
+            }
+        };
+        std::thread::Builder::new()
+            .name("xdp-log".into())
+            .spawn(read)
+            .to("start a thread")
+            .map(drop)
+    }
 }

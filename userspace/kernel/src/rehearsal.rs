@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aya::programs::{ProgramFd, TestRun, TestRunOptions};
+use aya::programs::{TestRun, TestRunOptions, Xdp};
 use xdp_limiter_common::packet::Framing;
 
 use crate::{Error, Kernel, clock, error::Attempt};
@@ -45,8 +45,7 @@ impl<'a> Rehearsal<'a> {
             data_out: Some(&mut output),
             ..TestRunOptions::new()
         };
-        let object = self.kernel.object.lock();
-        let result = object.filter(self.framing)?.test_run(options).to("run the filter")?;
+        let result = self.filter()?.test_run(options).to("run the filter")?;
         output.truncate(result.data_size_out as usize);
         match result.return_value {
             XDP_PASS => Ok(Action::Pass),
@@ -59,13 +58,12 @@ impl<'a> Rehearsal<'a> {
     /// Shows the egress program a frame that the host sends.
     pub fn send(self, frame: &[u8]) -> Result<(), Error> {
         let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() };
-        let object = self.kernel.object.lock();
+        let object = &self.kernel.object;
         object.observer(self.framing)?.test_run(options).to("run the egress program").map(drop)
     }
 
     /// The filter itself, for a program that calls it or a benchmark that repeats it.
-    pub fn filter(self) -> Result<ProgramFd, Error> {
-        let object = self.kernel.object.lock();
-        object.filter(self.framing)?.fd().to("open the filter")?.try_clone().to("open the filter")
+    pub fn filter(self) -> Result<&'a Xdp, Error> {
+        self.kernel.object.filter(self.framing)
     }
 }

@@ -1,6 +1,7 @@
 //! Hosts in private network namespaces, joined by veth pairs and with no route out.
 
 mod container;
+mod echo;
 mod flood;
 mod namespace;
 pub mod packets;
@@ -13,6 +14,7 @@ use std::{
 
 use anyhow::Result;
 pub use container::Container;
+pub use echo::EchoServer;
 pub use flood::{Flood, FloodKind, RunningFlood, Sent};
 pub use namespace::Namespace;
 use socket2::{Domain, Socket, Type};
@@ -61,8 +63,7 @@ impl Network {
     /// Makes the veth pair. Only needed again after deleting [`SERVER_DEVICE`].
     pub fn plug_in(&self) -> Result<()> {
         self.server.ip(&format!(
-            "link add {SERVER_DEVICE} numrxqueues 2 numtxqueues 2 type veth \
-                 peer name {CLIENT_DEVICE} numrxqueues 2 numtxqueues 2 netns {}
+            "link add {SERVER_DEVICE} type veth peer name {CLIENT_DEVICE} netns {}
              address add {SERVER}/24 dev {SERVER_DEVICE}
              address add {SERVER_V6}/64 dev {SERVER_DEVICE} nodad
              link set {SERVER_DEVICE} up
@@ -79,6 +80,22 @@ impl Network {
         ))?;
         self.server.wait_until_up(SERVER_DEVICE)?;
         self.client.wait_until_up(CLIENT_DEVICE)
+    }
+
+    /// Makes the server accept only new connections to `tcp_port`, and what conntrack knows.
+    pub fn stateful_firewall(&self, tcp_port: u16) -> Result<()> {
+        let ruleset = format!(
+            "table inet firewall {{
+                chain input {{
+                    type filter hook input priority filter; policy drop
+                    ct state established,related accept
+                    meta l4proto ipv6-icmp accept
+                    ct state invalid drop
+                    tcp dport {tcp_port} ct state new accept
+                }}
+            }}"
+        );
+        self.server.nft(&ruleset).map(drop)
     }
 
     /// Connects from one of the client's addresses. `timeout` also bounds each read and write.

@@ -1,0 +1,49 @@
+//! iperf3 through the filter, against a program that passes everything.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
+use edge_limiter_testbed::net::{Network, SERVER, SERVER_DEVICE};
+
+use crate::{filter::Filter, interleaved, yardsticks::Yardsticks};
+
+pub(crate) fn run() -> Result<()> {
+    println!("\nGbit/s received, default settings, no flood");
+    println!("{:<22}{:>14}{:>14}{:>8}", "", "edge-limiter", "pass all", "ratio");
+    for (name, options) in [
+        ("TCP to the host", &[][..]),
+        ("TCP from the host", &["--reverse"]),
+        ("UDP at 1 Gbit/s", &["--udp", "--bitrate", "1G", "--window", "200K"]),
+    ] {
+        let [ours, plain] =
+            interleaved([true, false], |is_filtered| measure(is_filtered, options))?;
+        println!("{name:<22}{ours:>14.2}{plain:>14.2}{:>8.2}", ours / plain);
+    }
+    Ok(())
+}
+
+fn measure(is_filtered: bool, options: &[&str]) -> Result<f64> {
+    let (network, mut yardsticks) = (Network::new()?, Yardsticks::load()?);
+    if is_filtered {
+        Filter::load()?.protect(&network)?;
+    } else {
+        yardsticks.attach("pass_all", &network.server, SERVER_DEVICE)?;
+    }
+    let mut server = network.server.command("iperf3");
+    let mut server =
+        server.args(["--server", "--one-off", "--forceflush"]).stdout(Stdio::piped()).spawn()?;
+    let mut output = BufReader::new(server.stdout.take().context("no output")?).lines();
+    output.find(|line| line.as_ref().is_ok_and(|line| line.contains("listening")));
+
+    let address = SERVER.to_string();
+    let arguments = [&["--client", &address, "--time", "2", "--json"], options].concat();
+    let report = network.client.run("iperf3", &arguments);
+    server.kill()?;
+    server.wait()?;
+    let report: serde_json::Value = serde_json::from_str(&report?)?;
+    let received = report["end"]["sum_received"]["bits_per_second"].as_f64();
+    Ok(received.context("iperf3 reported no rate")? / 1e9)
+}
