@@ -129,17 +129,18 @@ fn recognise(context: &XdpContext, packet: &Packet, meter: Meter<'_>, flow: u64)
         return Segment::Handshake;
     }
 
+    let pressed_at = traffic.tcp_ports[usize::from(packet.destination_port)].pressed_at.get();
+    let may_bear_cookie = acknowledges && pressed_at + HANDSHAKE_LIFETIME > now;
+    let resets_under_flood = packet.tcp_flags & RST != 0 && pressed_at + PRESSURE_LIFETIME > now;
     let socket = Socket::tcp(context, packet);
     match socket.state() {
         SocketState::Connected => Segment::Established,
-        SocketState::Listening if acknowledges && cookie::check(context, packet, &socket) => {
+        SocketState::Listening if may_bear_cookie && cookie::check(context, packet, &socket) => {
             Segment::Handshake
         }
         // Resets would drain the SYN queue, and the listener gives cookies only while it is full.
-        SocketState::Listening | SocketState::HalfOpen if packet.tcp_flags & RST != 0 => {
-            let pressed_at =
-                traffic.tcp_ports[usize::from(packet.destination_port)].pressed_at.get();
-            if pressed_at + PRESSURE_LIFETIME > now { Segment::Backscatter } else { Segment::Stray }
+        SocketState::Listening | SocketState::HalfOpen if resets_under_flood => {
+            Segment::Backscatter
         }
         _ => Segment::Stray,
     }
