@@ -1,0 +1,126 @@
+//! The state file: one redb database. Every call here blocks, and none is on the request path.
+
+mod usage;
+
+use std::{
+    fs::File,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+use redb::{
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+    backends::FileBackend,
+};
+
+use crate::{Error, FORMAT};
+
+const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+/// A record's key, to its JSON.
+const RECORDS: TableDefinition<&str, &str> = TableDefinition::new("records");
+
+const CACHE_BYTES: usize = 32 << 20;
+
+pub(crate) struct Disk {
+    path: PathBuf,
+    /// Kept so that the database can be opened again by a process that has given up root.
+    file: File,
+    /// One use at a time, so that nothing still holds a database that has to be reopened.
+    database: Mutex<Option<Database>>,
+}
+
+impl Disk {
+    pub(crate) fn open(state_dir: &Path) -> Result<Self, Error> {
+        let path = state_dir.join("state.redb");
+        // Root may be opening this in a folder that another user can write to.
+        let mut options = File::options();
+        options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        let file = options.open(&path);
+        let file =
+            file.map_err(|error| Error::Disk { path: path.clone(), source: error.into() })?;
+        let disk = Self { path, file, database: Mutex::new(None) };
+
+        let format = disk.read(|transaction| match transaction.open_table(META) {
+            Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
+            table => Ok(table?.get("format")?.map(|format| format.value())),
+        })?;
+        match format {
+            Some(FORMAT) => {}
+            Some(found) => return Err(Error::Format { path: disk.path, found }),
+            None => disk.write(|transaction| {
+                transaction.open_table(META)?.insert("format", FORMAT)?;
+                transaction.open_table(RECORDS)?;
+                usage::create_tables(transaction)
+            })?,
+        }
+        Ok(disk)
+    }
+
+    pub(crate) fn records(&self) -> Result<Vec<(String, String)>, Error> {
+        self.read(|transaction| {
+            let table = transaction.open_table(RECORDS)?;
+            let rows = table.iter()?.map(|row| {
+                row.map(|(key, json)| (key.value().to_owned(), json.value().to_owned()))
+            });
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    /// Writes or, for `None`, removes records, all or none of them.
+    pub(crate) fn save_records(&self, records: &[(String, Option<String>)]) -> Result<(), Error> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(RECORDS)?;
+            for (key, json) in records {
+                match json {
+                    Some(json) => table.insert(key.as_str(), json.as_str())?,
+                    None => table.remove(key.as_str())?,
+                };
+            }
+            Ok(())
+        })
+    }
+
+    fn read<R>(
+        &self,
+        work: impl FnOnce(&ReadTransaction) -> Result<R, redb::Error>,
+    ) -> Result<R, Error> {
+        self.with_database(|database| work(&database.begin_read()?))
+    }
+
+    fn write<R>(
+        &self,
+        work: impl FnOnce(&WriteTransaction) -> Result<R, redb::Error>,
+    ) -> Result<R, Error> {
+        self.with_database(|database| {
+            let transaction = database.begin_write()?;
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
+        })
+    }
+
+    fn with_database<R>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<R, redb::Error>,
+    ) -> Result<R, Error> {
+        let mut slot = self.database.lock();
+        // After an I/O error, such as a full disk, redb refuses all work until it is reopened.
+        // So the database goes back in its slot only when the work succeeds.
+        let attempt = || {
+            let database = match slot.take() {
+                Some(database) => database,
+                None => Database::builder()
+                    .set_cache_size(CACHE_BYTES)
+                    .create_with_backend(FileBackend::new(self.file.try_clone()?))?,
+            };
+            let result = work(&database)?;
+            *slot = Some(database);
+            Ok(result)
+        };
+        attempt().map_err(|source| match source {
+            redb::Error::DatabaseAlreadyOpen => Error::InUse { path: self.path.clone() },
+            source => Error::Disk { path: self.path.clone(), source },
+        })
+    }
+}
