@@ -1,3 +1,4 @@
 //! Private networks, floods and servers for the tests, the demo and the benchmarks.
 
 pub mod net;
+pub mod redis;
