@@ -84,9 +84,9 @@ pub struct TopSource {
 
 impl Counters {
     #[inline(always)]
-    pub fn count(&mut self, report_only: bool, reason: u8, class: u8) {
+    pub fn count(&mut self, report_only: bool, reason: usize, class: usize) {
         let by_reason = &mut self.packets[usize::from(report_only)];
-        by_reason[usize::from(reason) % REASON_ROWS][usize::from(class) % CLASS_COLUMNS] += 1;
+        by_reason[reason % REASON_ROWS][class % CLASS_COLUMNS] += 1;
     }
 
     /// Notes a refusal. The first of each clock tick is sampled too, so a trickle is seen whole.

@@ -14,7 +14,7 @@ use xdp_limiter_common::{
     syn_ack::Cookie,
 };
 
-use crate::{cookie, maps::COUNTERS, meter::Meter, socket::Socket};
+use crate::{cookie, frame::opaque, maps::COUNTERS, meter::Meter, socket::Socket};
 
 /// One register wide, so that a BPF function can return it.
 #[derive(Clone, Copy)]
@@ -51,13 +51,14 @@ pub fn carry_out(context: &XdpContext, packet: &Packet, meter: Meter<'_>, verdic
     let Some(counters) = COUNTERS.get_ptr_mut(0) else { return XDP_PASS };
     // SAFETY: the value is this CPU's own, and XDP programs do not interrupt each other.
     let counters = unsafe { &mut *counters };
+    let (row, column) = (opaque(reason as usize), opaque(class as usize));
     if reason.passes() {
-        counters.count(false, reason as u8, class as u8);
+        counters.count(false, row, column);
         return XDP_PASS;
     }
 
     let report_only = state.settings.report_only != 0;
-    counters.count(report_only, reason as u8, class as u8);
+    counters.count(report_only, row, column);
     if packet.shape != Shape::Unreadable && counters.is_sample_due(now) {
         sample(context, packet, state, counters, now);
     }

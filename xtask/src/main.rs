@@ -3,6 +3,7 @@
 mod bench;
 mod ebpf;
 mod host;
+mod oldest_kernel;
 mod run;
 mod test;
 
@@ -18,6 +19,7 @@ Usage: cargo xtask COMMAND
   run --iface NAME [ARGS]   Build, then start `edge-limiter run` with sudo
   ctl ARGS                  Send a command to the instance that `run` started
   test [ARGS]               Install what is missing and run every test; ARGS go to `cargo test`
+  test-oldest-kernel        Run the filter's tests on Linux 6.1 under QEMU
   lint                      Check formatting and run clippy, on the XDP program too
   ebpf [--check]            Rebuild the BPF objects, or check that they match their sources
   bench [packets|http]      Measure against the usual designs
@@ -32,6 +34,7 @@ fn main() -> Result<()> {
         ("run", _) => run::run(&shell, rest),
         ("ctl", _) => run::control(&shell, rest),
         ("test", _) => test::test(&shell, rest),
+        ("test-oldest-kernel", _) => oldest_kernel::test(&shell, rest),
         ("lint", []) => test::lint(&shell),
         ("ebpf", []) => ebpf::rebuild(&shell),
         ("ebpf", [flag]) if flag == "--check" => ebpf::check(&shell),

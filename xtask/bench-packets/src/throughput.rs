@@ -39,7 +39,8 @@ fn measure(is_filtered: bool, options: &[&str]) -> Result<f64> {
     output.find(|line| line.as_ref().is_ok_and(|line| line.contains("listening")));
 
     let address = SERVER.to_string();
-    let arguments = [&["--client", &address, "--time", "2", "--json"], options].concat();
+    let arguments =
+        [&["--client", &address, "--time", "2", "--affinity", "0,1", "--json"], options].concat();
     let report = network.client.run("iperf3", &arguments);
     server.kill()?;
     server.wait()?;

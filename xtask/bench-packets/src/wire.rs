@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The filter's default for a source, before conntrack, where a drop is cheapest.
-const METER: &str = "table ip meter {
+const METER: &str = "table ip guard {
     set sources { type ipv4_addr; size 262144; flags dynamic,timeout; timeout 10s; }
     chain early {
         type filter hook prerouting priority raw
@@ -25,7 +25,7 @@ const METER: &str = "table ip meter {
     }
 }";
 const DROP: &str =
-    "table ip all { chain early { type filter hook prerouting priority raw; drop; }; }";
+    "table ip everything { chain early { type filter hook prerouting priority raw; drop; }; }";
 
 #[derive(Clone, Copy)]
 enum Defence {
