@@ -29,8 +29,7 @@ impl Rule {
     /// The numbers are part of the salt, because a debt run up under one rate means nothing under
     /// another.
     pub fn new(interval: Nanos, burst: u64, tick: Nanos, salt: u64) -> Self {
-        let asked = interval.saturating_mul(burst.saturating_sub(1));
-        let slack = if interval < tick { asked.max(tick) } else { asked };
+        let slack = interval.saturating_mul(burst.saturating_sub(1)).max(tick.saturating_sub(1));
         let salt = mix(mix(salt, interval), slack) << 1 | u64::from(interval > SLOW_INTERVAL);
         Self { interval, slack, salt }
     }
@@ -134,9 +133,13 @@ mod tests {
 
     #[test]
     fn a_sender_over_its_rate_gets_the_rate_and_one_burst() {
-        for (rate, burst, per_tick, expected) in
-            [(100, 50, 60, 1049), (1, 1, 5, 10), (10_000, 1, 80, 100_001), (500, 1000, 4, 5998)]
-        {
+        for (rate, burst, per_tick, expected) in [
+            (100, 50, 60, 1049),
+            (1, 1, 5, 10),
+            (200, 1, 5, 2000),
+            (10_000, 1, 80, 100_000),
+            (500, 1000, 4, 5998),
+        ] {
             assert_eq!(admitted(rate, burst, per_tick), expected, "{rate}/s, burst {burst}");
         }
     }

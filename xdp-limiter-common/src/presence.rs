@@ -1,4 +1,4 @@
-//! A filter that answers "on no list" with one memory read, so most packets never walk a trie.
+//! A filter that answers "on no list" without a search, so most packets never walk a trie.
 
 use core::{net::IpAddr, ops::RangeInclusive};
 
@@ -6,7 +6,10 @@ use crate::{address::Source, hash::mix};
 
 const CELL_BITS: u32 = 24;
 const CELLS_PER_WORD: u64 = 32;
-pub const WORDS: usize = (2 << CELL_BITS) / CELLS_PER_WORD as usize;
+const CELLS: u64 = 2 << CELL_BITS;
+/// A summary cell stands for one cache line of cells: in IPv4, a /16.
+const CELLS_PER_SUMMARY: u64 = 256;
+pub const WORDS: usize = ((CELLS + CELLS / CELLS_PER_SUMMARY) / CELLS_PER_WORD) as usize;
 
 /// The trie that a bit stands for. A cell has one bit for each.
 #[derive(Clone, Copy)]
@@ -23,6 +26,7 @@ impl Trie {
 }
 
 /// IPv4 has a cell for every /24. IPv6 has as many cells, shared by hashed /32s and /48s.
+/// Their summaries follow, and are few enough to stay in the cache.
 #[repr(C)]
 pub struct Presence {
     pub words: [u64; WORDS],
@@ -55,20 +59,32 @@ impl Presence {
 
     #[inline(always)]
     fn cell(&self, cell: u64) -> u64 {
-        self.words[(cell / CELLS_PER_WORD) as usize % WORDS] >> (cell % CELLS_PER_WORD * 2) & 3
+        if self.read(summary(cell)) == 0 { 0 } else { self.read(cell) }
+    }
+
+    #[inline(always)]
+    fn read(&self, cell: u64) -> u64 {
+        self.words[(cell / CELLS_PER_WORD) as usize] >> (cell % CELLS_PER_WORD * 2) & 3
     }
 }
 
 /// Sets the bits in `words` that make every address of a network a candidate for `trie`.
 pub fn mark(words: &mut [u64], trie: Trie, network: IpAddr, length: u8) {
     let mut set = |cell: u64| {
-        words[(cell / CELLS_PER_WORD) as usize] |= (trie as u64) << (cell % CELLS_PER_WORD * 2);
+        for cell in [cell, summary(cell)] {
+            words[(cell / CELLS_PER_WORD) as usize] |= (trie as u64) << (cell % CELLS_PER_WORD * 2);
+        }
     };
     match network {
         IpAddr::V4(network) => blocks(u64::from(network.to_bits()) << 32, length, 24).for_each(set),
         // So wide a network would hit nearly every cell anyway.
         IpAddr::V6(_) if length < 12 => {
-            words[WORDS / 2..].iter_mut().for_each(|word| *word |= trie.mask());
+            for cells in [CELLS / 2..CELLS, summary(CELLS / 2)..summary(CELLS)] {
+                let [first, end] = [cells.start, cells.end].map(|cell| cell / CELLS_PER_WORD);
+                words[first as usize..end as usize]
+                    .iter_mut()
+                    .for_each(|word| *word |= trie.mask());
+            }
         }
         IpAddr::V6(network) => {
             let width = if length < 44 { 32 } else { 48 };
@@ -82,6 +98,11 @@ pub fn mark(words: &mut [u64], trie: Trie, network: IpAddr, length: u8) {
 fn blocks(network: u64, length: u8, width: u8) -> RangeInclusive<u64> {
     let first = network >> (64 - width);
     first..=first | ((1 << width.saturating_sub(length)) - 1)
+}
+
+#[inline(always)]
+fn summary(cell: u64) -> u64 {
+    CELLS + cell / CELLS_PER_SUMMARY
 }
 
 #[inline(always)]

@@ -82,6 +82,13 @@ pub struct Budgets {
     pub unverified: Rule,
 }
 
+impl Budgets {
+    #[inline(always)]
+    pub fn is_unlimited(&self) -> bool {
+        self.source.interval | self.prefix.interval | self.unverified.interval == 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct PortSettings {
@@ -117,9 +124,9 @@ pub struct Traffic {
     pub flows: Sightings,
     /// SYN-ACKs sent, by flow and by the acknowledgement that only their receiver knows.
     pub handshakes: Sightings,
-    /// UDP flows in which the peer spoke first.
+    /// Flows of UDP and its like in which the peer spoke first.
     pub unsolicited: Sightings,
-    /// Fragmented datagrams whose first part belonged to a flow.
+    /// Fragmented datagrams whose first part belonged to a flow, or to a port with no limit.
     pub datagrams: Sightings,
     /// Sources that the gateway vouches for, recorded at the time when that ends.
     pub vouched: Sightings,

@@ -35,7 +35,7 @@ pub fn observe(context: &TcContext, framing: Framing) {
 
     let opens = match packet.shape {
         Shape::Tcp => opens_tcp(traffic, packet, flow, now),
-        Shape::Udp => {
+        Shape::Udp | Shape::Portless if packet.is_open_to_strangers() => {
             let since = now - DATAGRAM_FLOW_LIFETIME;
             !traffic.flows.renew(flow, since, now)
                 && (!traffic.unsolicited.renew(flow, since, now) || is_connected(context))

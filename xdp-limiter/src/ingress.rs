@@ -68,13 +68,20 @@ fn judge(context: &XdpContext, framing: Framing, packet: &Packet, meter: Meter<'
         return Verdict::new(meter.established(), Class::Established);
     }
 
-    if packet.shape != Shape::Udp {
-        return verdict(meter.unverified(packet.class as u8));
-    }
-    let port = state.settings.udp_ports[usize::from(packet.destination_port)];
-    let reason = meter.unverified(port.row_or(packet.class));
-    if reason.passes() || state.settings.report_only != 0 {
+    let row = match packet.shape {
+        Shape::Udp => {
+            state.settings.udp_ports[usize::from(packet.destination_port)].row_or(packet.class)
+        }
+        _ => packet.class as u8,
+    };
+    let reason = meter.unverified(row);
+    let arrives = reason.passes() || state.settings.report_only != 0;
+    if arrives && packet.shape != Shape::LaterFragment && packet.is_open_to_strangers() {
         traffic.unsolicited.record(flow, now);
+        // Later fragments do not name their port, which may have no limit.
+        if packet.is_fragment && meter.budgets(row).is_unlimited() {
+            traffic.datagrams.record(packet.datagram(seed), now);
+        }
     }
     verdict(reason)
 }

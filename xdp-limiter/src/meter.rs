@@ -49,8 +49,7 @@ impl<'a> Meter<'a> {
     /// Charges a packet of a known flow.
     #[inline(always)]
     pub fn established(self) -> Reason {
-        let budgets = self.budgets(Class::Established as u8);
-        if budgets.source.interval | budgets.prefix.interval | budgets.unverified.interval == 0 {
+        if self.budgets(Class::Established as u8).is_unlimited() {
             return Reason::Established;
         }
         match self.unverified(Class::Established as u8) {

@@ -12,6 +12,9 @@ pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
+const DCCP: u8 = 33;
+const SCTP: u8 = 132;
+const UDP_LITE: u8 = 136;
 
 /// Bits of [`Packet::tcp_flags`].
 pub const SYN: u8 = 0x02;
@@ -78,7 +81,7 @@ pub enum Shape {
     /// Both ports hold the echo's identifier.
     EchoRequest,
     EchoReply,
-    /// A protocol without ports, such as GRE or ESP.
+    /// Any other protocol, such as GRE, ESP or SCTP. Its ports, if it has any, are not read.
     Portless,
     /// ARP, and ICMP other than echoes: never part of a flow.
     Message,
@@ -96,6 +99,8 @@ pub struct Packet {
     pub destination_port: u16,
     pub sequence: u32,
     pub acknowledgement: u32,
+    /// Set for IPv6 that no router can have forwarded.
+    pub is_from_link: bool,
     /// Set for every part of a fragmented datagram.
     pub is_fragment: bool,
     pub fragment_id: u32,
@@ -109,6 +114,12 @@ impl Packet {
     pub fn read(&mut self, frame: Cursor<'_>, framing: Framing) {
         *self = Self::default();
         self.shape = network::parse(self, frame, framing);
+    }
+
+    /// Whether the protocol has servers, which answer a stranger as they would a peer.
+    #[inline(always)]
+    pub fn is_open_to_strangers(&self) -> bool {
+        matches!(self.protocol, UDP | DCCP | SCTP | UDP_LITE)
     }
 
     /// Names the flow of a received packet.

@@ -100,6 +100,8 @@ fn ipv6(packet: &mut Packet, mut frame: Cursor<'_>) -> Shape {
     packet.source = Address { high: header.u64::<8>(), low: header.u64::<16>() };
     packet.destination = Address { high: header.u64::<24>(), low: header.u64::<32>() };
     packet.protocol = header.u8::<6>();
+    // The largest hop limit (RFC 4861, section 3.1), or a link's own multicast group.
+    packet.is_from_link = header.u8::<7>() == u8::MAX || header.u16::<24>() == 0xff02;
     frame.skip(40);
 
     for _ in 0..MAX_EXTENSION_HEADERS {

@@ -57,7 +57,10 @@ fn icmp(packet: &mut Packet, frame: Cursor<'_>) -> Shape {
         (ICMP, 0, _) | (ICMPV6, 129, _) => (Class::Icmp, Shape::EchoReply),
         (ICMP, 3, 4) | (ICMPV6, 2, _) => (Class::PacketTooBig, Shape::Message),
         // Multicast listener messages too: without them, switches stop delivering solicitations.
-        (ICMPV6, 130..=137 | 143, _) => (Class::NeighbourDiscovery, Shape::Message),
+        // A flood from beyond the link must not spend this budget, or the router would be lost.
+        (ICMPV6, 130..=137 | 143, _) if packet.is_from_link => {
+            (Class::NeighbourDiscovery, Shape::Message)
+        }
         _ => (Class::Icmp, Shape::Message),
     };
     packet.source_port = header.u16::<4>();

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 
-use edge_limiter_kernel::{Class, Policy};
+use edge_limiter_kernel::{Class, Limits, Policy, Port, PortPolicy};
 use edge_limiter_testbed::net::{
     SERVER,
     packets::{self, Segment},
@@ -79,16 +79,34 @@ fn what_a_flood_provokes_establishes_nothing() {
 }
 
 #[test]
+fn an_sctp_servers_answer_establishes_nothing_but_a_clients_request_does() {
+    let (rig, [stranger, called]) = (Rig::new(&Policy::default()), peers().map(|peer| peer.ip()));
+    let sctp = |from, to| packets::raw(from, to, 132, &[0; 16]);
+    assert!(rig.passes(&sctp(stranger, SERVER)));
+    for (peer, reason) in [(stranger, "within_budget"), (called, "established")] {
+        let host = server(peer, 0).ip();
+        rig.send(&sctp(host, peer));
+        assert_eq!(rig.reason(&sctp(peer, host)), reason);
+    }
+}
+
+#[test]
 fn later_fragments_follow_their_first() {
-    let rig = Rig::new(&Policy::default());
+    let unlimited = PortPolicy { limits: Limits::UNLIMITED, cookies: true };
+    let rig = Rig::new(&Policy { ports: [(Port::Udp(54), unlimited)].into(), ..Policy::default() });
     for peer in peers() {
         let host = server(peer.ip(), 53);
         rig.send(&packets::udp(host, peer, b"query"));
-        let part = |id, offset| {
-            packets::fragment(peer.ip(), host.ip(), id, offset, &[0x9c, 0x40, 0, 53, 5, 0, 0, 0])
-        };
-        let reasons = [part(7, 0), part(7, 8), part(8, 8)].map(|part| rig.reason(&part));
-        assert_eq!(reasons, ["established", "established", "within_budget"]);
+        for (port, reasons) in [
+            (53, ["established", "established"]),
+            (54, ["within_budget", "established"]),
+            (55, ["within_budget", "within_budget"]),
+        ] {
+            let header = [0x9c, 0x40, 0, port, 5, 0, 0, 0];
+            let part =
+                |offset| packets::fragment(peer.ip(), host.ip(), port.into(), offset, &header);
+            assert_eq!([0, 8].map(|offset| rig.reason(&part(offset))), reasons, "port {port}");
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Frames of every shape are filtered, and a link's own housekeeping survives a flood.
 
+use std::net::IpAddr;
+
 use edge_limiter_kernel::{Action, Class, Framing, List, Policy, Rehearsal};
 use edge_limiter_testbed::net::{FloodKind, SERVER, SERVER_V6, packets, source, source_v6};
 use proptest::{
@@ -24,6 +26,12 @@ fn with_extensions(index: u32, count: usize) -> Vec<u8> {
     let header = |left| [&[if left == 0 { 17 } else { 60 }, 1, 1, 12][..], &[0; 12]].concat();
     let chain: Vec<u8> = (0..count).rev().flat_map(header).chain(UDP_HEADER).collect();
     packets::raw(source_v6(index), SERVER_V6, 60, &chain)
+}
+
+fn solicitation(from: IpAddr, hop_limit: u8) -> Vec<u8> {
+    let mut packet = packets::icmp(from, SERVER_V6, 135, 0, [0; 4]);
+    packet[7] = hop_limit;
+    packet
 }
 
 fn arp_request() -> Vec<u8> {
@@ -73,7 +81,7 @@ fn housekeeping_has_small_budgets_of_its_own() {
     let mut frames = vec![arp_request()];
     frames.extend(
         [
-            packets::icmp(ipv6, SERVER_V6, 135, 0, [0; 4]),
+            solicitation(ipv6, 255),
             packets::udp((ipv4, 67).into(), (SERVER, 68).into(), &[0; 240]),
             packets::udp((ipv6, 547).into(), (SERVER_V6, 546).into(), &[0; 4]),
             packets::icmp(ipv4, SERVER, 3, 4, [0, 0, 5, 0]),
@@ -85,6 +93,16 @@ fn housekeeping_has_small_budgets_of_its_own() {
         let passed = (0..1100).filter(|_| rig.receive_frame(&frame) == Action::Pass).count();
         assert_eq!(passed, 1000, "{frame:02x?}");
     }
+}
+
+#[test]
+fn a_flood_from_beyond_the_link_cannot_stop_neighbour_discovery() {
+    let rig = Rig::new(&Policy::default());
+    let forged = (0..6000).map(|index| solicitation(source_v6(index << 16), 254));
+    assert_eq!(rig.passed(forged), 5000);
+    let router = address("fe80::1");
+    let listener_query = packets::icmp(router, address("ff02::1"), 130, 0, [0; 4]);
+    assert_eq!(rig.passed([solicitation(router, 255), listener_query]), 2);
 }
 
 #[test]
