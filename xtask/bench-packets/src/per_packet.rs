@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use aya::programs::{TestRun, TestRunOptions, Xdp};
-use edge_limiter_kernel::{Entry, Limits, List, Penalty, Policy, Port, PortPolicy, Rehearsal};
+use edge_limiter_kernel::{
+    Budget, Class, Entry, Limits, List, Penalty, Policy, Port, PortPolicy, Rehearsal,
+};
 use edge_limiter_testbed::net::{EchoServer, FloodKind, Namespace, SERVER, packets, source};
 
 use crate::{
@@ -13,7 +15,11 @@ use crate::{
     yardsticks::Yardsticks,
 };
 
-const PACKETS: u32 = 1_000_000;
+const PACKETS: u32 = 500_000;
+/// Spends what the budgets saved up while another contender ran: a flood does not pause.
+const WARM_UP: u32 = 150_000;
+const FLOODS: [(&str, FloodKind); 3] =
+    [("UDP", FloodKind::Udp(PORT)), ("SYN", FloodKind::Syn(PORT)), ("ACK", FloodKind::Ack(PORT))];
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn run() -> Result<()> {
@@ -22,12 +28,21 @@ pub(crate) fn run() -> Result<()> {
     let _service = EchoServer::start(&namespace, PORT)?;
     let (filter, mut yardsticks) = (Filter::load()?, Yardsticks::load()?);
     namespace.enter(|| {
-        compare("default settings, empty lists", &filter, &yardsticks)?;
+        compare("default settings, empty lists", &FLOODS, &filter, &yardsticks)?;
+        let limits = Limits { unverified: Some(Budget::Unlimited), ..Limits::default() };
+        filter.apply(&Policy { classes: [(Class::Udp, limits)].into(), ..Policy::default() })?;
+        compare(
+            "no shared budget, so random sources all pass",
+            &FLOODS[..1],
+            &filter,
+            &yardsticks,
+        )?;
+
         let listed = lists::random_prefixes(1_000_000);
         yardsticks.block(&listed)?;
         filter.replace_block_list(listed, |_, _| {})?;
         turn_everything_on(&filter)?;
-        compare("everything on, 1,000,000 listed prefixes", &filter, &yardsticks)
+        compare("everything on, 1,000,000 listed prefixes", &FLOODS, &filter, &yardsticks)
     })
 }
 
@@ -43,18 +58,18 @@ fn turn_everything_on(filter: &Filter) -> Result<()> {
     Ok(())
 }
 
-fn compare(title: &str, filter: &Filter, yardsticks: &Yardsticks) -> Result<()> {
+fn compare(
+    title: &str,
+    floods: &[(&str, FloodKind)],
+    filter: &Filter,
+    yardsticks: &Yardsticks,
+) -> Result<()> {
     println!("\nNanoseconds a packet above an empty program: {title}");
     println!("{:<22}{:>14}{:>14}{:>8}", "", "edge-limiter", "usual design", "ratio");
     let ours = Rehearsal::new(filter).filter()?;
     let contenders = [yardsticks.program("drop_all")?, ours, yardsticks.program("usual_design")?];
     let mut randomiser = Yardsticks::load()?;
 
-    let floods = [
-        ("UDP", FloodKind::Udp(PORT)),
-        ("SYN", FloodKind::Syn(PORT)),
-        ("ACK", FloodKind::Ack(PORT)),
-    ];
     for (name, kind) in floods {
         let frame = packets::ethernet(&[], &kind.packet(source(1), SERVER));
         for (sources, is_random) in [("one source", false), ("random sources", true)] {
@@ -74,9 +89,10 @@ fn compare(title: &str, filter: &Filter, yardsticks: &Yardsticks) -> Result<()> 
 /// Timed here because the kernel rounds its own average to whole nanoseconds.
 fn time(program: &Xdp, frame: &[u8]) -> Result<f64> {
     const XDP_ABORTED: u32 = 0;
-    let options = TestRunOptions { data_in: Some(frame), repeat: PACKETS, ..TestRunOptions::new() };
+    let options = |repeat| TestRunOptions { data_in: Some(frame), repeat, ..TestRunOptions::new() };
+    program.test_run(options(WARM_UP))?;
     let start = thread_time();
-    let result = program.test_run(options)?;
+    let result = program.test_run(options(PACKETS))?;
     ensure!(result.return_value != XDP_ABORTED, "the measured program was not reached");
     Ok((thread_time() - start) / f64::from(PACKETS))
 }
