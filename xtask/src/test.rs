@@ -19,7 +19,10 @@ const TOOLS: [Tool; 4] = [
 pub(crate) fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     host::install(shell, &[&TOOLS[..], &host::NETWORK_TOOLS].concat())?;
     ebpf::rebuild_if_stale(shell)?;
-    let mut cargo = cmd!(shell, "cargo test --workspace --no-fail-fast");
+    let target = host::target_dir(shell);
+    cmd!(shell, "cargo build --package edge-limiter --target-dir {target}").run()?;
+    let mut cargo = cmd!(shell, "cargo test --workspace --no-fail-fast")
+        .env("EDGE_LIMITER_BINARY", target.join("debug/edge-limiter"));
     if let [sudo, ..] = host::root_prefix()? {
         eprintln!(
             "The tests make network namespaces and load BPF programs, so they run with sudo."
