@@ -2,6 +2,7 @@
 
 use aya::maps::{Map, MapData, lpm_trie::LpmTrie};
 use ipnet::IpNet;
+use rustix::thread::{MembarrierCommand, membarrier};
 use serde::{Deserialize, Serialize};
 use xdp_limiter_common::{
     lists::{BLOCKED, EXEMPT, ListKey, MAX_BLOCK_LIST},
@@ -65,7 +66,9 @@ impl BlockList {
             state.settings(|settings| settings.block_list = new as u32);
             Ok::<_, Error>(())
         })?;
-        // Packets that had chosen the old trie finished while the filter was being rewritten.
+        // Waits for packets that had chosen the old trie. Kernels with `nohz_full` refuse; there,
+        // rewriting the filter above has taken far longer than a packet does.
+        let _ = membarrier(MembarrierCommand::Global);
         clear(&mut self.tries[old])?;
         Ok(ListSummary { entries: networks.len(), spared })
     }

@@ -1,6 +1,6 @@
 //! What the filter depends on in the host around it.
 
-use std::fs;
+use std::{fs, net::IpAddr};
 
 use ipnet::IpNet;
 use rustix::thread::{CapabilitySet, capabilities};
@@ -58,15 +58,20 @@ pub(crate) fn require_privileges() -> Result<(), Error> {
 }
 
 /// The local ranges, the networks of the host's addresses, and its routers.
-pub(crate) fn own_networks() -> Result<Vec<IpNet>, Error> {
-    let mut netlink = Netlink::open().to("ask for the host's networks")?;
-    let mut networks = netlink.connected_networks().to("list the host's addresses")?;
-    networks.extend(netlink.routers().to("list the host's routes")?.into_iter().map(IpNet::from));
+pub fn own_networks() -> Result<Vec<IpNet>, Error> {
+    let connected = Netlink::open().and_then(|mut netlink| netlink.connected_networks());
+    let mut networks = connected.to("list the host's addresses")?;
+    networks.extend(routers()?.into_iter().map(IpNet::from));
     networks.extend(LOCAL_RANGES.iter().flat_map(|range| range.parse::<IpNet>()));
     networks.iter_mut().for_each(|network| *network = normalise(*network));
     networks.sort_unstable();
     networks.dedup();
     Ok(networks)
+}
+
+/// The next hops of the host's routes.
+pub fn routers() -> Result<Vec<IpAddr>, Error> {
+    Netlink::open().and_then(|mut netlink| netlink.routers()).to("list the host's routes")
 }
 
 fn sysctl(name: &str) -> Option<u8> {

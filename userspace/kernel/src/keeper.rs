@@ -5,9 +5,9 @@
 
 use std::{
     env,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Lines, Read, Write},
     os::unix::process::CommandExt,
-    process::{self, Child, ChildStdin, Command, Stdio},
+    process::{self, Child, ChildStdin, ChildStdout, Command, Stdio},
     sync::Arc,
     thread,
 };
@@ -39,8 +39,13 @@ struct Charge {
 pub struct Keeper {
     child: Child,
     orders: ChildStdin,
+    /// Until [`Keeper::follow`] takes them.
+    reports: Option<Reports>,
     interfaces: Arc<Mutex<Vec<InterfaceStatus>>>,
 }
+
+/// The keeper's output: a line of JSON whenever an interface's status has changed.
+struct Reports(Lines<BufReader<ChildStdout>>);
 
 impl Keeper {
     /// Does not return if this process was started by [`Keeper::start`].
@@ -75,14 +80,19 @@ impl Keeper {
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (orders, reports) = pipes.to("start the interface keeper")?;
 
-        let mut reports = BufReader::new(reports)
-            .lines()
-            .map_while(|line| serde_json::from_str::<Vec<InterfaceStatus>>(&line.ok()?).ok());
+        let mut reports = Reports(BufReader::new(reports).lines());
         let interfaces = Arc::new(Mutex::new(reports.next().to("hear from the interface keeper")?));
-        let latest = Arc::clone(&interfaces);
+        Ok(Self { child, orders, reports: Some(reports), interfaces })
+    }
+
+    /// Starts a thread that logs changes and keeps [`Keeper::interfaces`] current. Call it after
+    /// giving up privileges, since each thread has capabilities of its own.
+    pub fn follow(&mut self) -> Result<(), Error> {
+        let Some(reports) = self.reports.take() else { return Ok(()) };
+        let latest = Arc::clone(&self.interfaces);
         let follow = move || reports.for_each(|report| note(&mut latest.lock(), report));
-        thread::Builder::new().name("interfaces".into()).spawn(follow).to("start a thread")?;
-        Ok(Self { child, orders, interfaces })
+        let thread = thread::Builder::new().name("interfaces".into());
+        thread.spawn(follow).to("start a thread").map(drop)
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {
@@ -97,6 +107,14 @@ impl Keeper {
             status if status.success() => Ok(()),
             status => Err(io::Error::other(format!("the keeper ended with {status}"))).to(ACTION),
         }
+    }
+}
+
+impl Iterator for Reports {
+    type Item = Vec<InterfaceStatus>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        serde_json::from_str(&self.0.next()?.ok()?).ok()
     }
 }
 
@@ -119,12 +137,15 @@ fn keep(charge: &[u8]) -> Result<(), Error> {
         CapabilitySets { effective: only, permitted: only, inheritable: CapabilitySet::empty() };
     set_no_new_privs(true).and_then(|()| set_capabilities(None, sets)).to("give up privileges")?;
 
-    let mut orders = io::stdin();
+    let (mut orders, mut reported) = (io::stdin(), String::new());
     loop {
         attachments.refresh()?;
         let report = serde_json::to_string(attachments.interfaces()).to("report")?;
-        // If the parent has gone, so has the other pipe, and that ends the loop below.
-        let _ = writeln!(io::stdout(), "{report}");
+        if report != reported {
+            // If the parent has gone, so has the other pipe, and that ends the loop below.
+            let _ = writeln!(io::stdout(), "{report}");
+            reported = report;
+        }
 
         let mut waiting =
             [PollFd::new(&orders, PollFlags::IN), PollFd::new(&events, PollFlags::IN)];

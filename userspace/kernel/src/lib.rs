@@ -7,6 +7,7 @@
 //! 3. [`Kernel::apply`], [`Kernel::replace_entries`] and [`Kernel::replace_block_list`].
 //! 4. [`Kernel::attach`], then [`Keeper::start`].
 //! 5. Give up root. Every other method of [`Kernel`] works without a capability.
+//! 6. [`Keeper::follow`] and [`Kernel::forward_log`], which start threads.
 
 mod attach;
 mod block_list;
@@ -33,7 +34,7 @@ pub use attach::Attachments;
 pub use block_list::ListSummary;
 pub use entries::{Entry, List};
 pub use error::Error;
-pub use host::host_warnings;
+pub use host::{host_warnings, own_networks, routers};
 pub use interface::{AttachState, InterfaceStatus};
 pub use keeper::Keeper;
 pub use kernel::{Kernel, Options};

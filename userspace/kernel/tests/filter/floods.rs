@@ -4,9 +4,10 @@ use std::{
     io::{Read, Write},
     net::{SocketAddr, TcpListener, TcpStream, UdpSocket},
     thread,
+    time::Duration,
 };
 
-use edge_limiter_kernel::{Class, Kernel, Limits, Policy, Port, PortPolicy};
+use edge_limiter_kernel::{Class, Kernel, Limits, Policy, Port, PortPolicy, Rehearsal};
 use edge_limiter_testbed::net::{
     CLIENT, Container, EchoServer, Flood, FloodKind, Namespace, Network, SERVER, source, source_v6,
 };
@@ -98,10 +99,11 @@ fn an_address_that_is_forged_heavily_still_connects() {
     }
 }
 
-/// Floods have left the shared budgets empty, so whatever works here does not depend on them.
+/// The clock stands still, so the floods leave the default budgets empty however slow the machine
+/// is, and whatever works here does not depend on them.
 #[test]
 fn real_traffic_needs_none_of_the_budgets_that_floods_spend() {
-    let mut policy = policy(&[Class::Udp, Class::Tcp, Class::Icmp], unverified(per_hour(1)));
+    let mut policy = Policy::default();
     policy.ports.insert(Port::Udp(51820), PortPolicy { limits: Limits::UNLIMITED, cookies: true });
     let network = Network::new().unwrap();
     let container = Container::behind(&network, 8080).unwrap();
@@ -112,14 +114,20 @@ fn real_traffic_needs_none_of_the_budgets_that_floods_spend() {
 
     let Wired { network, kernel, .. } = Wired::on(network, &policy);
     let Network { server: host, client } = &network;
-    let _floods = [FloodKind::Udp(9), FloodKind::Ack(8080), FloodKind::Icmp, FloodKind::Fragments]
-        .map(|kind| {
-            let sources = (0..1000).map(source).collect();
-            Flood { kind, sources, packets_per_second: 1000, duration: 60 * SECOND }
-                .start(&network)
-                .unwrap()
+    Rehearsal::new(&kernel).advance(Duration::ZERO);
+    let flood = |kind, packets_per_second, duration| {
+        let sources = (0..1000).map(|index| source(index * 64)).collect();
+        Flood { kind, sources, packets_per_second, duration }
+    };
+    let kinds = [FloodKind::Udp(9), FloodKind::Ack(8080), FloodKind::Icmp, FloodKind::Fragments];
+    for (kind, class) in kinds.into_iter().zip(["udp", "tcp", "icmp"]) {
+        let spent = (0..120).any(|_| {
+            flood(kind, 200_000, SECOND / 2).run(&network).unwrap();
+            refused(&kernel, class) > 0
         });
-    wait_until(|| ["udp", "tcp", "icmp"].iter().all(|class| refused(&kernel, class) > 0));
+        assert!(spent, "{class}");
+    }
+    let _floods = kinds.map(|kind| flood(kind, 1000, 60 * SECOND).start(&network).unwrap());
 
     talk(&mut older_session, 1000);
     for port in [22, 8080] {

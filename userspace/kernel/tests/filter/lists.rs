@@ -146,8 +146,11 @@ fn a_block_list_spares_the_hosts_own_networks() {
              address add 198.51.100.10/25 dev lan0
              link set lan0 up
              link set lan1 up
-             route add default via 198.51.100.1")
+             route add default via 198.51.100.1
+             route add 203.0.113.0/24 nexthop via 198.51.100.2 nexthop via inet6 fe80::3 dev lan0")
         .unwrap();
+    let routers = rig.namespace.enter(edge_limiter_kernel::routers).unwrap();
+    assert_eq!(routers, ["198.51.100.1", "198.51.100.2", "fe80::3"].map(address));
     let list = networks(&[
         "0.0.0.0/8",
         "10.0.0.0/8",
