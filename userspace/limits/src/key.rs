@@ -12,6 +12,8 @@ pub enum Key {
     Org,
     ApiKey,
     Ip,
+    Ja3,
+    Ja4,
     Route,
     Global,
     Claim(String),
@@ -24,7 +26,7 @@ pub enum Key {
 impl Key {
     /// Whether a caller can get a fresh allowance just by sending another value.
     pub fn is_chosen_by_caller(&self) -> bool {
-        matches!(self, Self::Header(_) | Self::Query(_) | Self::Param(_) | Self::Body(_))
+        matches!(self, Self::Ja3 | Self::Ja4 | Self::Header(_) | Self::Query(_) | Self::Param(_) | Self::Body(_))
     }
 
     /// What one counted thing is called in a sentence.
@@ -34,6 +36,7 @@ impl Key {
             Self::Org => "org",
             Self::ApiKey => "API key",
             Self::Ip => "address",
+            Self::Ja3 | Self::Ja4 => "TLS client",
             Self::Route => "route",
             Self::Global => "service",
             Self::Claim(name)
@@ -57,6 +60,8 @@ impl FromStr for Key {
             ("org", true) => Self::Org,
             ("api_key", true) => Self::ApiKey,
             ("ip", true) => Self::Ip,
+            ("ja3", true) => Self::Ja3,
+            ("ja4", true) => Self::Ja4,
             ("route", true) => Self::Route,
             ("global", true) => Self::Global,
             ("claim", false) => Self::Claim(name),
@@ -65,7 +70,7 @@ impl FromStr for Key {
             ("param", false) => Self::Param(name),
             ("body", false) => Self::Body(name),
             _ => {
-                let expected = "one of user, org, api_key, ip, route, global, claim:NAME, \
+                let expected = "one of user, org, api_key, ip, ja3, ja4, route, global, claim:NAME, \
                                 header:NAME, query:NAME, param:NAME and body:FIELD";
                 return Err(ParseError::new(text, expected));
             }
@@ -79,6 +84,8 @@ impl fmt::Display for Key {
             Self::User | Self::Org | Self::Route => f.write_str(self.noun()),
             Self::ApiKey => f.write_str("api_key"),
             Self::Ip => f.write_str("ip"),
+            Self::Ja3 => f.write_str("ja3"),
+            Self::Ja4 => f.write_str("ja4"),
             Self::Global => f.write_str("global"),
             Self::Claim(name) => write!(f, "claim:{name}"),
             Self::Header(name) => write!(f, "header:{name}"),

@@ -1,0 +1,38 @@
+//! The configuration file, read into validated types. It needs no secrets, network or privileges.
+
+mod auth;
+mod checks;
+mod config;
+mod cors;
+mod describe;
+mod escalation;
+mod kernel;
+mod limit;
+mod listener;
+mod network;
+mod plan;
+mod problem;
+mod route;
+mod secret;
+mod shapes;
+mod store;
+mod units;
+mod upstream;
+
+pub use auth::{ApiKeys, Auth, Claim, Claims, Introspection, Issuer, KeySource};
+pub use config::{Config, Flags, HeaderSet};
+pub use cors::Cors;
+pub use describe::{PlanSummary, describe};
+pub use kernel::{Kernel, KernelBudget, KernelMode, KernelPort, PacketClass, Port};
+pub use listener::{Certificate, ClientAuth, Listener, Tls, TrustedProxies};
+pub use network::Network;
+pub use plan::Plan;
+pub use problem::{Located, Problem};
+pub use route::{
+    Fallback, FixedReply, HeaderChanges, Match, Measure, NewPath, PathPattern, Redirect, Rewrite,
+    Route, RouteAuth, Scheme, Segment, Split, Sticky, UsageSource,
+};
+pub use secret::Secret;
+pub use store::Store;
+pub use units::Size;
+pub use upstream::{Endpoint, HealthCheck, Protocol, Retries, Upstream};

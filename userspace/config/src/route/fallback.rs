@@ -1,0 +1,53 @@
+//! What a route answers when its upstream does not.
+
+use edge_limiter_limits::Micros;
+use http::{HeaderValue, StatusCode};
+use serde::Deserialize;
+
+use crate::units::Status;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "FallbackFields")]
+pub struct Fallback {
+    /// First choice: the caller's last good reply to the same request, if it is no older than this.
+    pub last_good: Option<Micros>,
+    pub fixed: Option<FixedReply>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FixedReply {
+    pub status: StatusCode,
+    pub content_type: HeaderValue,
+    pub body: bytes::Bytes,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FallbackFields {
+    last_good: Option<Micros>,
+    status: Option<Status>,
+    json: Option<serde_json::Value>,
+    text: Option<String>,
+}
+
+impl TryFrom<FallbackFields> for Fallback {
+    type Error = &'static str;
+
+    fn try_from(fields: FallbackFields) -> Result<Self, Self::Error> {
+        let FallbackFields { last_good, status, json, text } = fields;
+        let (content_type, body) = match (json, text) {
+            (Some(_), Some(_)) => return Err("a fallback has `json` or `text`, not both"),
+            (None, None) if status.is_none() && last_good.is_some() => {
+                return Ok(Self { last_good, fixed: None });
+            }
+            (Some(json), None) => ("application/json", json.to_string()),
+            (None, text) => ("text/plain; charset=utf-8", text.unwrap_or_default()),
+        };
+        let fixed = FixedReply {
+            status: status.map_or(StatusCode::SERVICE_UNAVAILABLE, |status| status.0),
+            content_type: HeaderValue::from_static(content_type),
+            body: body.into(),
+        };
+        Ok(Self { last_good, fixed: Some(fixed) })
+    }
+}

@@ -1,0 +1,145 @@
+//! The `routes` section.
+
+mod changes;
+mod fallback;
+mod matching;
+mod path;
+mod usage;
+
+use edge_limiter_limits::{Kind, Limit};
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+pub use self::{
+    changes::{HeaderChanges, NewPath, Redirect, Rewrite},
+    fallback::{Fallback, FixedReply},
+    matching::{Match, Scheme},
+    path::{PathPattern, Segment},
+    usage::{Measure, UsageSource},
+};
+use crate::{
+    Cors, Located, Size,
+    shapes::{WordOr, one_or_many},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Route {
+    #[serde(rename = "match")]
+    pub matches: Match,
+    pub upstream: Option<Located<Split>>,
+    pub sticky: Option<Sticky>,
+    pub redirect: Option<Redirect>,
+    /// Defaults to `required` once there is an `auth` section, except for a redirect.
+    pub auth: Option<RouteAuth>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub scopes: Vec<String>,
+    pub group: Option<String>,
+    cost: Option<usage::Cost>,
+    limits: Option<Exempt>,
+    /// By unit.
+    pub usage: IndexMap<String, Measure>,
+    pub rewrite: Option<Rewrite>,
+    pub request_headers: Option<HeaderChanges>,
+    pub response_headers: Option<HeaderChanges>,
+    pub cors: Option<Cors>,
+    /// Replaces the listener's.
+    pub max_body: Option<Size>,
+    pub fallback: Option<Fallback>,
+}
+
+/// Upstreams, each with its weight.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "WordOr<String, IndexMap<String, u32>>")]
+pub struct Split(pub Vec<(String, u32)>);
+
+/// Who always gets the same side of a split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sticky {
+    User,
+    Org,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RouteAuth {
+    None,
+    Optional,
+    Required,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Exempt {
+    None,
+}
+
+impl Route {
+    pub(crate) fn everything_to(upstream: &str) -> Self {
+        Self { upstream: Some(Split(vec![(upstream.to_owned(), 1)]).into()), ..Self::default() }
+    }
+
+    /// What a request costs `limit` at first, or `None` if the limit does not cover this route.
+    pub fn cost_to(&self, limit: &Limit) -> Option<u64> {
+        if self.limits.is_some() || !limit.coverage.includes(self.group.as_deref()) {
+            return None;
+        }
+        match (&limit.unit, limit.kind) {
+            (Some(unit), _) => self.usage.get(unit).map(|measure| measure.reserve),
+            (None, Kind::Concurrency) => Some(1),
+            (None, _) => Some(self.cost.map_or(1, |cost| cost.0)),
+        }
+    }
+
+    /// The name of each upstream that it calls.
+    pub(crate) fn upstreams(&self) -> impl Iterator<Item = Located<String>> {
+        self.upstream.iter().flat_map(|split| {
+            split.0.iter().map(|(name, _)| Located { value: name.clone(), line: split.line })
+        })
+    }
+
+    /// The first setting that would be ignored or could not work.
+    pub(crate) fn misfit(&self) -> Option<String> {
+        let weights = self.upstream.as_ref().map(|split| &split.0[..]);
+        let forwards =
+            self.rewrite.is_some() || self.request_headers.is_some() || self.fallback.is_some();
+        let rules = [
+            (
+                self.upstream.is_some() == self.redirect.is_some(),
+                "give it one of `upstream` and `redirect`",
+            ),
+            (
+                weights.is_some_and(|weights| weights.iter().all(|&(_, weight)| weight == 0)),
+                "no upstream has a weight above 0",
+            ),
+            (
+                self.sticky.is_some() && weights.is_none_or(|weights| weights.len() < 2),
+                "`sticky` needs several upstreams, such as {stable: 95, canary: 5}",
+            ),
+            (
+                self.redirect.is_some() && (forwards || !self.usage.is_empty()),
+                "a redirect forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
+            ),
+        ];
+        let rewrite = self.rewrite.as_ref().and_then(|rewrite| rewrite.path.as_ref());
+        let redirect = self.redirect.as_ref().and_then(|redirect| redirect.path.as_ref());
+        let unknown = rewrite.or(redirect).and_then(|new| self.unknown_parameter(new.pattern()));
+        rules.into_iter().find_map(|(broken, cause)| broken.then(|| cause.to_owned())).or(unknown)
+    }
+
+    fn unknown_parameter(&self, template: &PathPattern) -> Option<String> {
+        let name =
+            template.parameters().find(|name| self.matches.path.parameter(name).is_none())?;
+        Some(format!("{template} uses {{{name}}}, which is not in the path that it matches"))
+    }
+}
+
+impl From<WordOr<String, IndexMap<String, u32>>> for Split {
+    fn from(shape: WordOr<String, IndexMap<String, u32>>) -> Self {
+        Self(match shape {
+            WordOr::Word(name) => vec![(name, 1)],
+            WordOr::Other(weights) => weights.into_iter().collect(),
+        })
+    }
+}

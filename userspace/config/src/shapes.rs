@@ -1,0 +1,91 @@
+//! Settings that may be written in more than one shape.
+
+use std::{fmt, marker::PhantomData};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{
+        self, IntoDeserializer, MapAccess, SeqAccess, Visitor,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
+};
+
+/// A single word or number, or else a list or a map. Unlike an untagged enum, it keeps the message
+/// and the line of a mistake inside.
+pub(crate) enum WordOr<W, T> {
+    Word(W),
+    Other(T),
+}
+
+impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for WordOr<W, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Shape(PhantomData))
+    }
+}
+
+struct Shape<W, T>(PhantomData<(W, T)>);
+
+impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Shape<W, T> {
+    type Value = WordOr<W, T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a value")
+    }
+
+    fn visit_str<E: de::Error>(self, word: &str) -> Result<Self::Value, E> {
+        W::deserialize(word.into_deserializer()).map(WordOr::Word)
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    /// YAML reads a bare `on` or `off` as a boolean.
+    fn visit_bool<E: de::Error>(self, on: bool) -> Result<Self::Value, E> {
+        self.visit_str(if on { "on" } else { "off" })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(SeqAccessDeserializer::new(list)).map(WordOr::Other)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map)).map(WordOr::Other)
+    }
+}
+
+/// A list, or its one entry without brackets.
+pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Ok(match WordOr::deserialize(deserializer)? {
+        WordOr::Word(one) => vec![one],
+        WordOr::Other(many) => many,
+    })
+}
+
+/// A feature that is on unless it says `off`.
+#[derive(Clone, Debug)]
+pub(crate) struct Switch<T>(pub(crate) Option<T>);
+
+impl<T: Default> Default for Switch<T> {
+    fn default() -> Self {
+        Self(Some(T::default()))
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Switch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Position {
+            On,
+            Off,
+        }
+        Ok(match WordOr::deserialize(deserializer)? {
+            WordOr::Word(Position::On) => Self::default(),
+            WordOr::Word(Position::Off) => Self(None),
+            WordOr::Other(settings) => Self(Some(settings)),
+        })
+    }
+}
