@@ -25,7 +25,7 @@ impl Trie {
     }
 }
 
-/// IPv4 has a cell for every /24. IPv6 has as many cells, shared by hashed /32s and /48s.
+/// IPv4 has a cell for every /24. So has IPv6, where hashed /32s and /48s share them.
 /// Their summaries follow, and are few enough to stay in the cache.
 #[repr(C)]
 pub struct Presence {
@@ -54,7 +54,12 @@ impl Presence {
         if source.is_ipv4() {
             return Candidates(self.cell(u64::from(source.0 as u32 >> 8)));
         }
-        Candidates(self.cell(ipv6_cell(source.0 >> 32)) | self.cell(ipv6_cell(source.0 >> 16)))
+        Candidates(self.around(source, 24) | self.around(source, 32) | self.around(source, 48))
+    }
+
+    #[inline(always)]
+    fn around(&self, ipv6: Source, width: u8) -> u64 {
+        self.cell(ipv6_cell(ipv6.0 >> (64 - width), width))
     }
 
     #[inline(always)]
@@ -77,19 +82,14 @@ pub fn mark(words: &mut [u64], trie: Trie, network: IpAddr, length: u8) {
     };
     match network {
         IpAddr::V4(network) => blocks(u64::from(network.to_bits()) << 32, length, 24).for_each(set),
-        // So wide a network would hit nearly every cell anyway.
-        IpAddr::V6(_) if length < 12 => {
-            for cells in [CELLS / 2..CELLS, summary(CELLS / 2)..summary(CELLS)] {
-                let [first, end] = [cells.start, cells.end].map(|cell| cell / CELLS_PER_WORD);
-                words[first as usize..end as usize]
-                    .iter_mut()
-                    .for_each(|word| *word |= trie.mask());
-            }
-        }
         IpAddr::V6(network) => {
-            let width = if length < 44 { 32 } else { 48 };
+            let width = match length {
+                ..=24 => 24,
+                25..=43 => 32,
+                _ => 48,
+            };
             blocks((network.to_bits() >> 64) as u64, length, width)
-                .for_each(|block| set(ipv6_cell(block)));
+                .for_each(|block| set(ipv6_cell(block, width)));
         }
     }
 }
@@ -106,6 +106,7 @@ fn summary(cell: u64) -> u64 {
 }
 
 #[inline(always)]
-fn ipv6_cell(block: u64) -> u64 {
-    1 << CELL_BITS | mix(0, block) >> (64 - CELL_BITS)
+fn ipv6_cell(block: u64, width: u8) -> u64 {
+    let fits = u32::from(width) <= CELL_BITS;
+    1 << CELL_BITS | if fits { block } else { mix(0, block) >> (64 - CELL_BITS) }
 }

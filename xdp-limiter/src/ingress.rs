@@ -44,8 +44,8 @@ fn judge(context: &XdpContext, framing: Framing, packet: &Packet, meter: Meter<'
         _ => {}
     }
     // Blocking a neighbour's traffic must not stop this host from finding it, or its router.
-    if packet.class != Class::Arp
-        && let Some(reason) = lists::verdict(state, packet.source, now)
+    if let Some(reason) = lists::verdict(state, packet.source, now)
+        && (packet.class != Class::Arp || reason.passes())
     {
         return verdict(reason);
     }

@@ -13,25 +13,30 @@ use crate::{filter::Filter, interleaved, yardsticks::Yardsticks};
 pub(crate) fn run() -> Result<()> {
     println!("\nGbit/s received, default settings, no flood");
     println!("{:<22}{:>14}{:>14}{:>8}", "", "edge-limiter", "pass all", "ratio");
+    // One network for every run: the kernel takes an old one apart in the background.
+    let (network, filter) = (Network::new()?, Filter::load()?);
     for (name, options) in [
         ("TCP to the host", &[][..]),
         ("TCP from the host", &["--reverse"]),
         ("UDP at 1 Gbit/s", &["--udp", "--bitrate", "1G", "--window", "200K"]),
     ] {
-        let [ours, plain] =
-            interleaved([true, false], |is_filtered| measure(is_filtered, options))?;
+        let [ours, plain] = interleaved([true, false], |is_filtered| {
+            if is_filtered {
+                let attachments = filter.protect(&network)?;
+                let rate = measure(&network, options);
+                attachments.detach()?;
+                return rate;
+            }
+            let mut yardsticks = Yardsticks::load()?;
+            yardsticks.attach("pass_all", &network.server, SERVER_DEVICE)?;
+            measure(&network, options)
+        })?;
         println!("{name:<22}{ours:>14.2}{plain:>14.2}{:>8.2}", ours / plain);
     }
     Ok(())
 }
 
-fn measure(is_filtered: bool, options: &[&str]) -> Result<f64> {
-    let (network, mut yardsticks) = (Network::new()?, Yardsticks::load()?);
-    if is_filtered {
-        Filter::load()?.protect(&network)?;
-    } else {
-        yardsticks.attach("pass_all", &network.server, SERVER_DEVICE)?;
-    }
+fn measure(network: &Network, options: &[&str]) -> Result<f64> {
     let mut server = network.server.command("iperf3");
     let mut server =
         server.args(["--server", "--one-off", "--forceflush"]).stdout(Stdio::piped()).spawn()?;
@@ -39,8 +44,10 @@ fn measure(is_filtered: bool, options: &[&str]) -> Result<f64> {
     output.find(|line| line.as_ref().is_ok_and(|line| line.contains("listening")));
 
     let address = SERVER.to_string();
+    // Both ends share a CPU. All of the filter's work then lowers the rate, and the rate does not
+    // depend on how far apart two CPUs happen to be.
     let arguments =
-        [&["--client", &address, "--time", "2", "--affinity", "0,1", "--json"], options].concat();
+        [&["--client", &address, "--time", "2", "--affinity", "0,0", "--json"], options].concat();
     let report = network.client.run("iperf3", &arguments);
     server.kill()?;
     server.wait()?;

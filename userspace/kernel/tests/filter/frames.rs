@@ -109,7 +109,9 @@ fn a_flood_from_beyond_the_link_cannot_stop_neighbour_discovery() {
 fn a_block_leaves_arp_and_other_link_protocols_alone() {
     let rig = Rig::new(&Policy::default());
     rig.add_entry(entry(List::Block, "0.0.0.0/0")).unwrap();
-    assert_eq!(rig.receive_frame(&arp_request()), Action::Pass);
+    assert_eq!(rig.reason_for_frame(&arp_request()), "within_budget");
+    rig.add_entry(entry(List::Allow, "198.18.0.1/32")).unwrap();
+    assert_eq!(rig.reason_for_frame(&arp_request()), "allowed");
     let lldp = [&[2; 12][..], &[0x88, 0xcc], &[0; 46]].concat();
     assert_eq!(rig.reason_for_frame(&lldp), "not_ip");
 }

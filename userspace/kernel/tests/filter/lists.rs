@@ -1,7 +1,7 @@
 //! Entries and bulk block lists.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
 };
@@ -167,6 +167,28 @@ fn a_block_list_spares_the_hosts_own_networks() {
     check(&rig, &spared.map(|from| (from, "within_budget")));
     let blocked = ["0.1.2.3", "192.168.7.7", "198.51.100.66", "198.51.100.200", "9000::1"];
     check(&rig, &blocked.map(|from| (from, "block_list")));
+}
+
+#[test]
+fn a_listed_prefix_of_any_length_is_blocked_from_its_first_address_to_its_last() {
+    let rig = Rig::new(&Policy::default());
+    // Each leaves a run of zeroes at another bit, so none overlaps another.
+    let ipv4 =
+        (3..=32).map(|length| (Ipv4Addr::from_bits(1 << 31 | 1 << (32 - length)).into(), length));
+    let ipv6 = (3..=128)
+        .map(|length| (Ipv6Addr::from_bits(1 << 126 | 1 << (128 - length)).into(), length));
+    let list: Vec<_> = ipv4
+        .chain(ipv6)
+        .map(|(first, length)| IpNet::new(first, length).unwrap().trunc())
+        .collect();
+    rig.namespace.enter(|| rig.replace_block_list(list.clone(), |_, _| {})).unwrap();
+    for network in list {
+        assert_eq!(
+            rig.passed([network.network(), network.broadcast()].map(|from| udp(from, 53))),
+            0,
+            "{network}"
+        );
+    }
 }
 
 #[test]
