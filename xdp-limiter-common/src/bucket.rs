@@ -9,6 +9,9 @@ use crate::{
 
 /// Rules slower than this hold their slots for long, so they are kept in a table of their own.
 const SLOW_INTERVAL: Nanos = SECOND / 10;
+/// The bits of a salt that choose a table.
+const SLOW: u64 = 1;
+const PROVEN: u64 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -17,7 +20,7 @@ pub struct Rule {
     pub interval: Nanos,
     /// How far ahead of the clock a bucket may be and still admit.
     pub slack: Nanos,
-    /// Keys this rule's buckets. The lowest bit chooses their table.
+    /// Keys this rule's buckets. The lowest two bits choose their table.
     pub salt: u64,
 }
 
@@ -30,8 +33,15 @@ impl Rule {
     /// another.
     pub fn new(interval: Nanos, burst: u64, tick: Nanos, salt: u64) -> Self {
         let slack = interval.saturating_mul(burst.saturating_sub(1)).max(tick.saturating_sub(1));
-        let salt = mix(mix(salt, interval), slack) << 1 | u64::from(interval > SLOW_INTERVAL);
-        Self { interval, slack, salt }
+        let table = if interval > SLOW_INTERVAL { SLOW } else { 0 };
+        Self { interval, slack, salt: mix(mix(salt, interval), slack) << 2 | table }
+    }
+
+    /// The same numbers for senders that have proven their address. Their buckets are in a table
+    /// that forged packets can neither spend nor fill.
+    #[inline(always)]
+    pub fn for_proven_sources(self) -> Self {
+        Self { salt: self.salt | PROVEN, ..self }
     }
 
     #[inline(always)]
@@ -69,14 +79,14 @@ impl Rule {
 /// The buckets of every source and prefix. A key with no slot has a full bucket.
 #[repr(C)]
 pub struct Buckets {
-    tables: [Table; 2],
+    tables: [Table; 3],
 }
 
 impl Buckets {
     #[inline(always)]
     pub fn admits(&self, rule: &Rule, key: u64, now: Nanos) -> bool {
         let (set, tag) = self.locate(rule, key);
-        set.find(tag).is_none_or(|slot| rule.admits(&slot.time, now))
+        rule.is_unlimited() || set.find(tag).is_none_or(|slot| rule.admits(&slot.time, now))
     }
 
     /// Charges nothing when the set has no room: the shared budget then bounds the key.
@@ -94,7 +104,12 @@ impl Buckets {
     #[inline(always)]
     fn locate(&self, rule: &Rule, key: u64) -> (&Set, u64) {
         let tag = mix(rule.salt, key);
-        (self.tables[(rule.salt & 1) as usize].set(tag), tag)
+        let table = if rule.salt & PROVEN == 0 {
+            &self.tables[(rule.salt & SLOW) as usize]
+        } else {
+            &self.tables[2]
+        };
+        (table.set(tag), tag)
     }
 }
 

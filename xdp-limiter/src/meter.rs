@@ -62,10 +62,8 @@ impl<'a> Meter<'a> {
     /// forged packets cannot reach.
     #[inline(always)]
     pub fn connection(self, row: u8) -> bool {
-        const CONNECTIONS: u64 = 0x636f_6e6e_6563_7400;
         let Budgets { source, prefix, .. } = self.budgets(row);
-        let apart = |rule: &Rule| Rule { salt: rule.salt ^ CONNECTIONS, ..*rule };
-        self.own(&apart(source), &apart(prefix)) == Reason::WithinBudget
+        self.own(&source.for_proven_sources(), &prefix.for_proven_sources()) == Reason::WithinBudget
     }
 
     #[inline(always)]

@@ -42,8 +42,8 @@ impl Penalty {
         };
         connections.validate("a slowed source's connections")?;
         packets.validate("a slowed source's packets")?;
-        let connections = rules.rule(connections, Owner::Penalty, 0);
-        let packets = rules.rule(packets, Owner::Penalty, 1);
+        let connections = rules.rule(connections, Owner::Penalty, 0).for_proven_sources();
+        let packets = rules.rule(packets, Owner::Penalty, 1).for_proven_sources();
         Ok(PenaltyValue { until, banned: 0, connections, packets })
     }
 }

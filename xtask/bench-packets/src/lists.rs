@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use edge_limiter_kernel::MAX_BLOCK_LIST;
+use edge_limiter_kernel::{MAX_BLOCK_LIST, MAX_PENALTIES, Penalty};
+use edge_limiter_testbed::net::source;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::{filter::Filter, interleaved};
@@ -21,8 +22,13 @@ pub(crate) fn run() -> Result<()> {
     let (million, most) = (random_prefixes(MILLION), random_prefixes(MAX_BLOCK_LIST));
     let before = kernel_memory()?;
     let filter = Filter::load()?;
+    println!("kernel memory with empty lists     {:>7.1} MB", (kernel_memory()? - before) / 1e6);
+    // Bans are all that traffic can add.
+    for index in 0..MAX_PENALTIES as u32 {
+        filter.penalise(source(index), Penalty::Ban, Duration::from_secs(3600))?;
+    }
     let loaded = kernel_memory()?;
-    println!("kernel memory with empty lists     {:>7.1} MB", (loaded - before) / 1e6);
+    println!("and with as many bans as fit       {:>7.1} MB", (loaded - before) / 1e6);
     filter.replace_block_list(million.clone(), |_, _| {})?;
     let per_entry = (kernel_memory()? - loaded) / MILLION as f64;
     println!("kernel memory for each entry       {per_entry:>7.0} bytes");

@@ -157,7 +157,7 @@ fn the_most_refused_sources_are_named_for_a_minute() {
 #[test]
 fn a_million_sources_neither_free_a_heavy_one_nor_are_dropped() {
     let limits = Limits { per_source: rate(100, 10), ..Limits::UNLIMITED };
-    let (rig, heavy) = (Rig::new(&policy(&[Class::Udp], limits)), udp(source(1), 53));
+    let (rig, heavy) = (Rig::new(&policy(&[Class::Udp, Class::Syn], limits)), udp(source(1), 53));
     assert_eq!(rig.passed_of(50, &heavy), 10);
 
     let mut frame = packets::ethernet(&[], &heavy);
@@ -169,6 +169,9 @@ fn a_million_sources_neither_free_a_heavy_one_nor_are_dropped() {
         assert!(!rig.passes(&heavy));
     }
     assert_eq!(rig.stats().unwrap().passed, 1_000_010);
+    // A full table does not lift the limit on a newcomer's connections either.
+    let peers = (1..=20).map(|port| (source(2), port).into());
+    assert_eq!(peers.filter(|&peer| rig.connect(peer, 22) == "handshake").count(), 10);
     rig.advance(Duration::from_millis(50));
     assert_eq!(rig.passed_of(50, &heavy), 5);
 }

@@ -13,11 +13,6 @@ fn gateway() -> Rig {
     Rig::new(&Policy { gateway_ports: [GATEWAY].into(), ..Policy::default() })
 }
 
-fn connect(rig: &Rig, peer: SocketAddr, port: u16) -> String {
-    rig.send(&syn_ack(peer, port, 100));
-    rig.reason(&ack(peer, port, 101))
-}
-
 #[test]
 fn a_ban_covers_the_gateways_ports_only_and_ends_by_itself() {
     let rig = gateway();
@@ -25,7 +20,7 @@ fn a_ban_covers_the_gateways_ports_only_and_ends_by_itself() {
         [(source(1), source(1)), (source_v6(0), address("2001:db8:8000::9"))]
     {
         let peer = (same_source, 40_000).into();
-        assert_eq!(connect(&rig, peer, GATEWAY), "handshake");
+        assert_eq!(rig.connect(peer, GATEWAY), "handshake");
         rig.penalise(banned, Penalty::Ban, 60 * SECOND).unwrap();
         assert_eq!(rig.reason(&syn(same_source, GATEWAY)), "banned");
         assert_eq!(rig.reason(&ack(peer, GATEWAY, 101)), "banned");
@@ -61,10 +56,10 @@ fn a_slowed_source_gets_few_connections_and_packets() {
     rig.passed_of(50, &syn(source(1), GATEWAY));
     rig.passed_of(50, &ack(peer(1), GATEWAY, 5));
 
-    let outcomes = [1, 2, 3].map(|port| connect(&rig, peer(port), GATEWAY));
+    let outcomes = [1, 2, 3].map(|port| rig.connect(peer(port), GATEWAY));
     assert_eq!(outcomes, ["handshake", "handshake", "slowed"]);
     assert_eq!(rig.passed_of(50, &ack(peer(1), GATEWAY, 101)), 20);
-    assert_eq!(connect(&rig, peer(4), 22), "handshake");
+    assert_eq!(rig.connect(peer(4), 22), "handshake");
     assert_eq!(rig.passed_of(50, &ack(peer(4), 22, 101)), 50);
 }
 

@@ -72,6 +72,12 @@ impl Rig {
         self.reason_for_frame(&packets::ethernet(&[], packet))
     }
 
+    /// The reason that the filter counts for the end of a handshake.
+    pub(crate) fn connect(&self, peer: SocketAddr, port: u16) -> String {
+        self.send(&syn_ack(peer, port, 100));
+        self.reason(&ack(peer, port, 101))
+    }
+
     /// Shows the egress program an IP packet that the host sends.
     pub(crate) fn send(&self, packet: &[u8]) {
         Rehearsal::new(self).send(&packets::ethernet(&[], packet)).unwrap();
