@@ -62,7 +62,7 @@ impl Config {
     }
 
     /// Every plan that a caller can be on. `None` is a caller on no plan.
-    pub(crate) fn plan_names(&self) -> impl Iterator<Item = Option<&str>> {
+    pub fn plan_names(&self) -> impl Iterator<Item = Option<&str>> {
         let none = self.default_plan.is_none().then_some(None);
         none.into_iter().chain(self.plans.keys().map(|plan| Some(plan.as_str())))
     }

@@ -8,6 +8,7 @@ mod describe;
 mod escalation;
 mod kernel;
 mod limit;
+mod list_file;
 mod listener;
 mod network;
 mod plan;

@@ -1,0 +1,129 @@
+//! Address lists as people download them, for `block_files` and `trusted_proxies.files`.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::{Config, Located, Network, Problem};
+
+const MAX_LINE_BYTES: usize = 4096;
+/// Room for the longest list that the kernel takes, several times over.
+const MAX_LINES: u64 = 10_000_000;
+
+/// A line of Spamhaus's JSON. The last one describes the list and has a `type`.
+#[derive(Deserialize)]
+struct JsonLine {
+    cidr: Option<Network>,
+    r#type: Option<String>,
+}
+
+impl Config {
+    /// The networks that `files` name, in order, without host bits or duplicates.
+    pub fn read_lists(&self, files: &[Located<PathBuf>]) -> Result<Vec<IpNet>, Problem> {
+        let mut networks = Vec::new();
+        for path in files {
+            let file = File::open(&path.value).map_err(|error| {
+                self.locate(path.problem(format!("cannot read {}: {error}", path.display())))
+            })?;
+            read(BufReader::new(file), path, &mut networks)?;
+        }
+        networks.sort_unstable();
+        networks.dedup();
+        Ok(networks)
+    }
+}
+
+fn read(mut input: impl BufRead, path: &Path, networks: &mut Vec<IpNet>) -> Result<(), Problem> {
+    let mut line = Vec::new();
+    for number in 1.. {
+        let wrong = |message| Problem { file: Some(path.to_owned()), line: Some(number), message };
+        line.clear();
+        let length = (&mut input).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line);
+        match length.map_err(|error| wrong(format!("cannot read it: {error}")))? {
+            0 => break,
+            _ if number > MAX_LINES => {
+                return Err(wrong("a list may have 10,000,000 lines".into()));
+            }
+            1..=MAX_LINE_BYTES => networks.extend(parse(&line).map_err(wrong)?),
+            _ => return Err(wrong("this line is over 4,096 bytes; put one entry on each".into())),
+        }
+    }
+    Ok(())
+}
+
+fn parse(line: &[u8]) -> Result<Option<IpNet>, String> {
+    // Comments come in any encoding, and files that were joined have a BOM in the middle.
+    let line = String::from_utf8_lossy(line);
+    let line = line.trim_start_matches('\u{feff}').trim();
+    if line.contains('\0') {
+        return Err("this is not UTF-8 text; unpack the file, or save it as UTF-8".into());
+    }
+    if line.contains('\r') {
+        return Err("its lines end in CR alone; save it with LF or CRLF".into());
+    }
+    if line.starts_with('{') {
+        return match serde_json::from_str(line) {
+            Ok(JsonLine { cidr: Some(network), .. }) => Ok(Some(network.prefix())),
+            Ok(JsonLine { r#type: Some(_), .. }) => Ok(None),
+            _ => {
+                Err(r#"a JSON list has one object a line, such as {"cidr":"192.0.2.0/24"}"#.into())
+            }
+        };
+    }
+    match line.split(['#', ';']).next().unwrap_or_default().trim() {
+        "" => Ok(None),
+        entry => match entry.parse::<Network>() {
+            Ok(network) => Ok(Some(network.prefix())),
+            Err(error) => Err(format!("{error}; put one on each line, and comments after # or ;")),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(text: &[u8]) -> Result<String, String> {
+        let mut networks = Vec::new();
+        read(text, Path::new("drop.txt"), &mut networks).map_err(|problem| problem.to_string())?;
+        Ok(networks.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn lists_are_read_as_they_are_published() {
+        let lists: [&[u8]; 5] = [
+            b"192.0.2.0/24\n198.51.100.7",
+            b"\xef\xbb\xbf; A list\r\n192.0.2.0/24 ; SBL1\r\n\r\n198.51.100.7/32;SBL2\r\n",
+            b"#\n# caf\xe9\n  192.0.2.77/24\t# host bits\n::ffff:198.51.100.7\n",
+            b"192.0.2.0/24\n\xef\xbb\xbf198.51.100.7\n",
+            br#"{"cidr":"192.0.2.0/24","sblid":"SBL1","rir":"apnic"}
+                {"cidr":"198.51.100.7/32","sblid":"SBL2","rir":"arin"}
+                {"type":"metadata","timestamp":1700000000,"records":2}"#,
+        ];
+        for list in lists {
+            assert_eq!(check(list).unwrap(), "192.0.2.0/24 198.51.100.7/32");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_an_error_with_its_line() {
+        let cases: [(&[u8], &str); 7] = [
+            (b"192.0.2.1\n192.0.2.300\n", "drop.txt:2: \"192.0.2.300\" is not an address"),
+            (b"<!DOCTYPE html>\n", "drop.txt:1: \"<!DOCTYPE html>\" is not an address"),
+            (b"192.0.2.0 255.255.255.0\n", "drop.txt:1: \"192.0.2.0 255.255.255.0\" is not"),
+            (b"{\"error\":\"slow down\"}\n", "drop.txt:1: a JSON list has one object a line"),
+            (b"# A list\r192.0.2.1\r", "drop.txt:1: its lines end in CR alone"),
+            (b"\xff\xfe1\x009\x002\x00", "drop.txt:1: this is not UTF-8 text"),
+            (&[b'1'; 5000], "drop.txt:1: this line is over 4,096 bytes"),
+        ];
+        for (list, start) in cases {
+            let error = check(list).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+}
