@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-/// A program, and the Debian package that has it.
+/// A program or a file's whole path, and the Debian package that has it.
 pub(crate) type Tool = (&'static str, &'static str);
 
 /// What a private network is made with.
@@ -39,6 +39,20 @@ pub(crate) fn install(shell: &Shell, tools: &[Tool]) -> Result<()> {
         .args(&packages)
         .run()
         .with_context(|| format!("cannot install {}", packages.join(", ")))
+}
+
+/// Finds a program that Debian does not have, or gets conda-forge's build if micromamba is there.
+pub(crate) fn find_or_fetch(shell: &Shell, program: &str) -> Result<Option<PathBuf>> {
+    if has(program) {
+        return Ok(Some(program.into()));
+    }
+    let folder = target_dir(shell).join("tools").join(program);
+    let fetched = folder.join("bin").join(program);
+    if !fetched.exists() && has("micromamba") {
+        cmd!(shell, "micromamba create --yes --quiet -p {folder} -c conda-forge {program}")
+            .run()?;
+    }
+    Ok(fetched.exists().then_some(fetched))
 }
 
 pub(crate) fn is_root() -> bool {

@@ -8,16 +8,21 @@ use crate::{
     host::{self, Tool},
 };
 
-const TOOLS: [Tool; 4] = [
+const TOOLS: &[Tool] = &[
     ("cc", "build-essential"),
+    ("chromium", "chromium"),
     ("curl", "curl"),
+    ("h2load", "nghttp2-client"),
     ("nft", "nftables"),
     ("redis-server", "redis-server"),
+    ("tshark", "tshark"),
+    ("/usr/lib/python3/dist-packages/urllib3/__init__.py", "python3-urllib3"),
+    ("/usr/lib/python3/dist-packages/websockets/__init__.py", "python3-websockets"),
 ];
 
 /// Cargo builds as the calling user; only the test executables run as root.
 pub(crate) fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
-    host::install(shell, &[&TOOLS[..], &host::NETWORK_TOOLS].concat())?;
+    host::install(shell, &[TOOLS, &host::NETWORK_TOOLS].concat())?;
     ebpf::rebuild_if_stale(shell)?;
     let target = host::target_dir(shell);
     cmd!(shell, "cargo build --package edge-limiter --target-dir {target}").run()?;
@@ -29,7 +34,14 @@ pub(crate) fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
         );
         cargo = cargo.arg("--config").arg(format!("target.'cfg(unix)'.runner=['{sudo}', '-E']"));
     }
-    Ok(cargo.args(arguments).run()?)
+    cargo = cargo.args(arguments);
+    if host::find_or_fetch(shell, "grpcurl")?.is_some() {
+        return Ok(cargo.run()?);
+    }
+    let separator = arguments.iter().all(|argument| argument != "--").then_some("--");
+    cargo.args(separator).args(["--skip", "grpcurl"]).run()?;
+    eprintln!("The tests that use grpcurl were left out. To run them, install it or micromamba.");
+    Ok(())
 }
 
 pub(crate) fn lint(shell: &Shell) -> Result<()> {

@@ -2,12 +2,19 @@
 //!
 //! Each folder under `tests/` is one target: `cargo test -p edge-limiter-e2e --test limits`.
 
-use std::ops::{Deref, DerefMut};
+use std::{
+    ops::{Deref, DerefMut},
+    process::Command,
+    thread,
+    time::Duration,
+};
 
 pub use anyhow::Result;
+use anyhow::{Context, ensure};
 use edge_limiter_testbed::{
-    http::{Api, Client, Key},
+    http::{Api, Client, Key, unix_time},
     instance::{Instance, Setup, dedent},
+    net::Namespace,
     redis::Redis,
 };
 use serde_json::Value;
@@ -45,10 +52,16 @@ impl Gateway {
         config: &str,
         prepare: impl FnOnce(Setup) -> Result<Setup>,
     ) -> Result<Self> {
+        wait_out_midnight();
         let api = Api::start()?;
         let redis = (store == Store::Redis).then(Redis::start).transpose()?;
         let instance = prepare(Setup::new(&complete(config, &api, redis.as_ref()))?)?.start()?;
         Ok(Self { instance, api, redis })
+    }
+
+    /// The instance and the API run in a private network.
+    pub fn inside(host: &Namespace, config: &str) -> Result<Self> {
+        host.enter(|| Self::prepared(Store::Embedded, config, |setup| Ok(setup.inside(host))))
     }
 
     /// Another instance with the same upstream and the same Redis.
@@ -106,6 +119,24 @@ pub fn complete(config: &str, api: &Api, redis: Option<&Redis>) -> String {
 
 pub fn token(claims: Value) -> String {
     Key::from_secret(SECRET).token(claims)
+}
+
+/// Runs one of the programs that `cargo xtask test` installs, and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let missing = format!("cannot start {:?}; run `cargo xtask test`", command.get_program());
+    let output = command.output().context(missing)?;
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    ensure!(output.status.success(), "{command:?} failed:\n{stdout}{stderr}");
+    Ok(stdout.into_owned())
+}
+
+/// Tests count in days and months so that nothing refills, but those do start again at midnight.
+fn wait_out_midnight() {
+    let left = 86_400 - unix_time() % 86_400;
+    if left < 60 {
+        thread::sleep(Duration::from_secs(left + 1));
+    }
 }
 
 /// Makes two tests of each function that takes a [`Store`]: `NAME::embedded` and `NAME::redis`.

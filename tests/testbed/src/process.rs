@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Stdio},
+    process::{Child, Command, ExitStatus},
     time::Duration,
 };
 
@@ -25,7 +25,7 @@ impl Process {
     /// Both of its outputs go to `log`, which is emptied first.
     pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
         let file = File::create(log)?;
-        let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
+        let child = command.stdout(file.try_clone()?).stderr(file).spawn();
         let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         Ok(Self { child, log: log.to_owned() })
     }

@@ -6,6 +6,7 @@
 mod api;
 mod certificates;
 mod client;
+mod echoes;
 mod provider;
 mod reply;
 mod server;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result};
 pub use api::{Api, Echo};
 pub use certificates::{Authority, Identity};
 pub use client::{Call, Client, Connection, Upload};
+pub use echoes::{grpc_echo, websocket_echo};
 pub use provider::Provider;
 pub use reply::{Reply, Stream};
 pub use server::{Body, Server, Site, whole};

@@ -1,0 +1,99 @@
+//! Cross-origin requests, with Chromium as the judge.
+
+use std::process::Command;
+
+use edge_limiter_e2e::{Gateway, Result, json, output, token};
+use edge_limiter_testbed::http::{Server, Site, whole};
+
+const PAGE: &str = "<script>
+async function call(headers) {
+  try {
+    const reply = await fetch('GATEWAY/orders', {method: 'PUT', headers});
+    const code = (await reply.json()).error?.code;
+    const seen = ['retry-after', 'ratelimit-remaining', 'x-request-id'].filter(name => reply.headers.has(name));
+    return [reply.status, code, ...seen].filter(Boolean).join(' ');
+  } catch {
+    return 'blocked';
+  }
+}
+const signedIn = {authorization: 'Bearer TOKEN'};
+(async () => document.body.innerText = [await call(signedIn), await call(signedIn), await call({})].join('; '))();
+</script><body>";
+
+/// The page at `url` once its scripts have run. Chromium can look up no name but `localhost`.
+pub(crate) fn chromium(gateway: &Gateway, url: &str) -> Result<String> {
+    let mut command = Command::new("chromium");
+    command.args(
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+         --disable-component-update --disable-sync --no-proxy-server --ignore-certificate-errors \
+         --virtual-time-budget=30000 --dump-dom"
+            .split_whitespace(),
+    );
+    command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");
+    command.arg(format!("--user-data-dir={}", gateway.path("profile").display()));
+    if rustix::process::geteuid().is_root() {
+        command.arg("--no-sandbox");
+    }
+    output(command.arg(url))
+}
+
+#[test]
+fn a_page_can_read_replies_and_refusals_only_from_a_listed_origin() -> Result<()> {
+    let config = |origin: &str| {
+        format!(
+            "auth: $JWT\ncors: {{origins: '{origin}'}}\nlimits: {{user: {{per: user, rate: 1/h}}}}"
+        )
+    };
+    let gateway = Gateway::start(&config("https://app.example.com"))?;
+    let page = (PAGE.replace("GATEWAY", &format!("http://{}", gateway.address())))
+        .replace("TOKEN", &token(json!({"sub": "ada"})));
+    let site = Server::start(Site::default(), move |_| {
+        let page =
+            http::Response::builder().header("content-type", "text/html").body(whole(page.clone()));
+        async { Ok(page?) }
+    })?;
+    let shown = chromium(&gateway, &site.url())?;
+    assert!(shown.contains("<body>blocked; blocked; blocked<"), "{shown}");
+
+    gateway.reload(&config(&site.url()))?;
+    let shown = chromium(&gateway, &site.url())?;
+    let expected = "<body>200 ratelimit-remaining x-request-id; \
+                    429 rate_limit_exceeded retry-after ratelimit-remaining x-request-id; 401 ";
+    assert!(shown.contains(expected), "{shown}");
+    assert_eq!(gateway.api.requests(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_preflight_finds_the_route_of_its_method_and_origins_match_exactly() -> Result<()> {
+    let gateway = Gateway::start(
+        "
+        auth: $JWT
+        routes:
+          orders:
+            match: {path: /orders, methods: [PUT, GET]}
+            upstream: api
+            cors: {origins: 'https://*.example.com', credentials: true}",
+    )?;
+    for (origin, allowed) in [
+        ("https://app.example.com", true),
+        ("https://example.com", false),
+        ("http://app.example.com", false),
+        ("https://app.example.com.example.org", false),
+        ("https://notexample.com", false),
+        ("null", false),
+    ] {
+        let client = gateway.user("ada", "acme").header("origin", origin);
+        let preflight = gateway.client().call("OPTIONS", "/orders").header("origin", origin);
+        let preflight = preflight.header("access-control-request-method", "PUT").send()?;
+        let reply =
+            client.get("/orders?header=access-control-allow-origin:*&header=vary:accept")?;
+        for reply in [&preflight, &reply] {
+            assert_eq!(reply.header("access-control-allow-origin"), allowed.then_some(origin));
+        }
+        let varies = format!("{:?}", reply.headers.get_all("vary").iter().collect::<Vec<_>>())
+            .to_lowercase();
+        assert!(varies.contains("origin") && varies.contains("accept"), "{varies}");
+    }
+    Ok(())
+}

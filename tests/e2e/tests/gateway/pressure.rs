@@ -1,0 +1,190 @@
+//! Stated limits on sizes, connections and slowness, and a normal client in their midst.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    thread,
+};
+
+use edge_limiter_e2e::{Gateway, Result};
+use edge_limiter_testbed::{eventually, process::Usage};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::status_of;
+
+fn listening(settings: &str) -> Result<Gateway> {
+    Gateway::start(&format!("listeners: [{{address: '127.0.0.1:0', {settings}}}]"))
+}
+
+/// Reads until the gateway closes the connection, and fails if it never does.
+fn until_closed(mut socket: TcpStream) -> Result<Vec<u8>> {
+    let mut received = Vec::new();
+    match socket.read_to_end(&mut received) {
+        Err(error) if error.kind() != std::io::ErrorKind::ConnectionReset => Err(error.into()),
+        _ => Ok(received),
+    }
+}
+
+/// An HTTP/2 frame.
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+fn http2_preface() -> Vec<u8> {
+    [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, &[])].concat()
+}
+
+#[test]
+fn a_head_past_the_limit_gets_431() -> Result<()> {
+    let gateway = listening("max_header: 16KiB")?;
+    for client in [gateway.client(), gateway.client().http2()] {
+        assert_eq!(client.header("cookie", &"x".repeat(15_000)).get("/")?.status, 200);
+    }
+    let head = format!(
+        "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nX: {}\r\n\r\n",
+        "x".repeat(17_000)
+    );
+    assert_eq!(status_of(&gateway.client().raw(head)?), 431);
+    let large = gateway.client().http2().header("cookie", &"x".repeat(17_000)).get("/");
+    assert!(large.is_err() || large?.status == 431);
+    assert_eq!(gateway.api.requests(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_slow_or_idle_client_is_closed() -> Result<()> {
+    let gateway = listening("timeout: 500ms, idle_timeout: 1s")?;
+    let openings = [
+        Vec::new(),
+        b"GET / HT".to_vec(),
+        b"GET / HTTP/1.1\r\nHost: a\r\n\r\n".to_vec(),
+        b"GET / HTTP/1.1\r\nHost: a\r\n\r\nGET / HTTP/1.1\r\nHo".to_vec(),
+        b"PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 10\r\n\r\n12345".to_vec(),
+        http2_preface()[..10].to_vec(),
+        http2_preface(),
+    ];
+    let mut sockets = Vec::new();
+    for opening in &openings {
+        sockets.push(gateway.client().preamble(opening.clone()).socket()?);
+    }
+    for (socket, opening) in sockets.into_iter().zip(openings) {
+        until_closed(socket).map_err(|error| error.context(opening.escape_ascii().to_string()))?;
+    }
+
+    // One byte at a time never lets the head's deadline start again.
+    let mut dripping = gateway.client().preamble("GET / HTTP/1.1\r\nX: ").socket()?;
+    eventually("a dripping client to be closed", || Ok(dripping.write_all(b"x").is_err()))
+}
+
+#[test]
+fn a_client_that_stops_reading_is_closed_and_frees_its_slot() -> Result<()> {
+    let gateway = Gateway::start(
+        "
+        listeners: [{address: '127.0.0.1:0', timeout: 1s}]
+        limits: {slots: {per: ip, concurrency: 1}}",
+    )?;
+    for client in [gateway.client(), gateway.client().http2()] {
+        let mut download = client.call("GET", "/?bytes=1000000000").start()?;
+        assert_eq!(download.head()?.status, 200);
+        eventually("its slot", || Ok(gateway.client().get("/")?.status == 200))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_address_past_its_connections_is_refused_and_others_are_not() -> Result<()> {
+    let gateway = listening("max_connections_per_address: 5")?;
+    let (client, mut open) = (gateway.client(), Vec::new());
+    for _ in 0..5 {
+        let mut connection = client.connect()?;
+        connection.send(client.call("GET", "/"))?.echo()?;
+        open.push(connection);
+    }
+    assert!(!client.get("/").is_ok_and(|reply| reply.status == 200));
+    assert_eq!(client.from([127, 0, 0, 2]).get("/")?.status, 200);
+    open.pop();
+    eventually("room again", || Ok(client.get("/").is_ok_and(|reply| reply.status == 200)))
+}
+
+#[test]
+fn streams_past_the_limit_wait_their_turn() -> Result<()> {
+    let gateway = listening("max_streams: 3")?;
+    let client = gateway.client().http2();
+    let mut connection = client.connect()?;
+    connection.send(client.call("GET", "/"))?;
+    let streams: Vec<_> =
+        (0..4).map(|_| connection.start(client.call("GET", "/?hold=head"))).collect();
+    gateway.api.wait_until_holding(3)?;
+    gateway.client().statuses("/", 20)?;
+    assert_eq!(gateway.api.held(), 3);
+    drop(streams);
+    Ok(())
+}
+
+#[test]
+fn ten_thousand_slow_and_idle_connections_do_not_hold_up_a_normal_client() -> Result<()> {
+    let gateway = listening("timeout: 10min, idle_timeout: 10min")?;
+    // After the start, so that the gateway has to raise its own.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    let openings: [&[u8]; 4] =
+        [b"", b"GET / HTTP/1.1\r\nHo", b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", &http2_preface()];
+    let mut sockets = Vec::new();
+    for index in 0..10_000 {
+        sockets.push(gateway.client().preamble(openings[index % 4]).socket()?);
+        if index % 100 == 0 {
+            assert_eq!(gateway.client().get("/")?.status, 200);
+        }
+    }
+    eventually("all to be accepted", || Ok(Usage::of(gateway.pid())?.descriptors > 10_000))?;
+    assert_eq!(gateway.client().statuses("/", 100)?, [200; 100]);
+    drop(sockets);
+    eventually("all to be closed", || Ok(Usage::of(gateway.pid())?.descriptors < 3000))
+}
+
+#[test]
+fn a_storm_of_http2_resets_does_not_hold_up_a_normal_client() -> Result<()> {
+    let gateway = Gateway::start("")?;
+    // GET http://a/ from the static table, and a cancellation straight after.
+    let reset = |stream| {
+        [
+            frame(1, 0x5, stream, &[0x82, 0x86, 0x84, 0x01, 1, b'a']),
+            frame(3, 0, stream, &[0, 0, 0, 8]),
+        ]
+    };
+    let storm =
+        [http2_preface(), (0..5000).flat_map(|n| reset(2 * n + 1)).flatten().collect()].concat();
+    let (client, before) = (gateway.client(), Usage::of(gateway.pid())?.memory);
+    let mut normal_requests = 0;
+    thread::scope(|scope| {
+        let storming = scope.spawn(|| {
+            (0..40).try_for_each(|_| {
+                let mut socket = client.from([127, 0, 0, 2]).socket()?;
+                let _cut_off = socket.write_all(&storm);
+                let _cut_off = socket.shutdown(std::net::Shutdown::Write);
+                until_closed(socket).map(drop)
+            })
+        });
+        while !storming.is_finished() || normal_requests == 0 {
+            assert_eq!(client.get("/")?.status, 200);
+            normal_requests += 1;
+        }
+        storming.join().expect("no panic")
+    })?;
+    let reached_the_api = gateway.api.requests() - normal_requests;
+    assert!(reached_the_api < 20_000, "{reached_the_api} of 200,000 were forwarded");
+    assert!(Usage::of(gateway.pid())?.memory < before + (128 << 20));
+    Ok(())
+}
+
+#[test]
+fn past_its_memory_it_sheds_new_requests_and_finishes_the_rest() -> Result<()> {
+    let gateway = Gateway::start("max_memory: 1MiB")?;
+    let under_way = gateway.client().call("GET", "/?hold=head").start()?;
+    gateway.api.wait_until_holding(1)?;
+    eventually("shedding", || Ok(gateway.client().get("/")?.status == 503))?;
+    gateway.api.release();
+    assert_eq!(under_way.finish()?.status, 200);
+    eventually("service again", || Ok(gateway.client().get("/")?.status == 200))
+}
