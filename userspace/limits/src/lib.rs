@@ -5,6 +5,7 @@ pub mod breaker;
 mod calendar;
 pub mod escalation;
 mod key;
+pub mod lease;
 mod limit;
 pub mod meter;
 mod numbers;

@@ -5,13 +5,19 @@ use std::sync::Arc;
 use edge_limiter_limits::{Algorithm, Kind, Moment, OnFailure, Outcome, Rule, Subject};
 use smallvec::SmallVec;
 
-use crate::{HeldSlots, memory::Table};
+use crate::{
+    HeldSlots,
+    fleet::Tabs,
+    memory::{Shards, Table},
+};
 
 /// One limit's counters. They belong to its name, so new numbers reset nothing.
 pub struct Counter {
     pub(crate) name: String,
     pub(crate) family: Family,
+    /// The counts that this node keeps by itself: all of them, or in a fleet those of an outage.
     pub(crate) table: Table,
+    pub(crate) tabs: Shards<Tabs>,
 }
 
 /// Algorithms of one family can read each other's state.
@@ -54,6 +60,23 @@ pub struct Decision {
 pub struct Receipt {
     pub at: Moment,
     pub(crate) in_redis: bool,
+}
+
+impl Counter {
+    pub(crate) fn new(name: &str, family: Family, max_keys: usize) -> Arc<Self> {
+        let (table, tabs) = (Table::new(family, max_keys), Shards::new(max_keys, Tabs::new));
+        Arc::new(Self { name: name.to_owned(), family, table, tabs })
+    }
+
+    /// Frees the idle keys of some shards. Successive turns cover all of them.
+    pub(crate) fn sweep(&self, turn: usize, now: Moment) {
+        self.table.sweep(turn, now);
+        self.tabs.part(turn).for_each(|mut tabs| tabs.sweep(now));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.table.len() + self.tabs.all().map(|tabs| tabs.len()).sum::<usize>()
+    }
 }
 
 impl Charge<'_> {

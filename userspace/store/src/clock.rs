@@ -5,10 +5,11 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::{Instant, SystemTime},
+    time::SystemTime,
 };
 
 use edge_limiter_limits::{Micros, Moment};
+use tokio::time::Instant;
 
 /// A monotonic clock that is steered towards a reference: the system's, or Redis's.
 #[derive(Clone, Debug)]

@@ -16,8 +16,10 @@ pub enum Error {
     Redis(redis::RedisError),
     #[error("Redis did not answer within {0:?}")]
     Timeout(Duration),
-    #[error("Redis is out of reach")]
-    Unreachable,
+    #[error("Redis is out of reach: {0}")]
+    Unreachable(String),
+    #[error("cannot use the `store` section's URLs or certificates: {0}")]
+    Settings(redis::RedisError),
     #[error("Redis gave a reply that this version does not understand")]
     Reply,
 }
@@ -25,5 +27,11 @@ pub enum Error {
 impl From<redis::RedisError> for Error {
     fn from(error: redis::RedisError) -> Self {
         Self::Redis(error)
+    }
+}
+
+impl From<redis::ParsingError> for Error {
+    fn from(_: redis::ParsingError) -> Self {
+        Self::Reply
     }
 }

@@ -121,7 +121,7 @@ impl Records {
     async fn exchange(&mut self) -> Result<(), Error> {
         let Some(link) = self.link.clone() else { return Ok(()) };
         loop {
-            let unsent = self.unsent.iter().take(Link::RECORDS_A_CALL);
+            let unsent = self.unsent.iter().take(Link::A_CALL);
             let sending: Vec<_> = unsent.filter_map(|key| self.known.get(key).cloned()).collect();
             // Redis may come back without its last writes, so start over after any failure.
             let before = std::mem::take(&mut self.cursor);
@@ -134,7 +134,7 @@ impl Records {
             for record in &sending {
                 self.unsent.remove(&record.key);
             }
-            let is_last = self.unsent.is_empty() && news.len() < Link::RECORDS_A_CALL;
+            let is_last = self.unsent.is_empty() && news.len() < Link::A_CALL;
             news.retain(|new| {
                 self.known.get(&new.key).is_none_or(|known| known.changed < new.changed)
             });

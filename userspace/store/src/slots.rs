@@ -3,66 +3,67 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 
 use crate::{
-    Counter, memory,
-    redis::{self, Link},
+    Counter, Error,
+    fleet::Fleet,
+    memory,
+    redis::{Link, Operation, Request},
 };
 
 /// Gives its slots back when dropped. [`HeldSlots::release`] also waits until Redis has them.
-pub struct HeldSlots(Option<Held>);
+pub struct HeldSlots(Option<Box<Held>>);
 
 enum Held {
     Memory(Vec<(Arc<Counter>, memory::Seat)>),
-    Redis { link: Link, id: u128, leases: Arc<Leases> },
+    Redis { fleet: Fleet, id: u64 },
 }
 
-/// The slots that this node holds in Redis, by request. They lapse unless they are renewed.
+/// By the id of a request that has slots in Redis, what would release them. They lapse unless they
+/// are renewed.
 #[derive(Default)]
-pub(crate) struct Leases(Mutex<HashMap<u128, Vec<redis::Seat>>>);
+pub(crate) struct Occupied(Mutex<HashMap<u64, Vec<Request>>>);
 
 impl HeldSlots {
     pub(crate) fn in_memory(seats: Vec<(Arc<Counter>, memory::Seat)>) -> Self {
-        Self(Some(Held::Memory(seats)))
+        Self(Some(Box::new(Held::Memory(seats))))
     }
 
-    pub(crate) fn in_redis(
-        link: &Link,
-        leases: &Arc<Leases>,
-        id: u128,
-        seats: Vec<redis::Seat>,
-    ) -> Self {
-        leases.0.lock().insert(id, seats);
-        Self(Some(Held::Redis { link: link.clone(), id, leases: leases.clone() }))
+    pub(crate) fn in_redis(fleet: &Fleet, id: u64, releases: Vec<Request>) -> Self {
+        fleet.node.slots.0.lock().insert(id, releases);
+        Self(Some(Box::new(Held::Redis { fleet: fleet.clone(), id })))
     }
 
     pub async fn release(mut self) {
-        if let Some(release) = self.start_release() {
-            // The task carries on if this future is dropped.
-            let _ = release.await;
-        }
+        // The tasks carry on if this future is dropped.
+        futures_util::future::join_all(self.start_release()).await;
     }
 
     /// Lets go of slots that Redis turned out not to give.
     pub(crate) fn disown(mut self) {
-        if let Some(Held::Redis { id, leases, .. }) = self.0.take() {
-            leases.0.lock().remove(&id);
+        if let Some(Held::Redis { fleet, id }) = self.0.take().as_deref() {
+            fleet.node.slots.0.lock().remove(id);
         }
     }
 
-    fn start_release(&mut self) -> Option<tokio::task::JoinHandle<()>> {
-        match self.0.take()? {
-            Held::Memory(seats) => {
-                seats.into_iter().for_each(|(counter, seat)| counter.table.release(seat));
-                None
+    fn start_release(&mut self) -> Vec<JoinHandle<()>> {
+        match self.0.take().as_deref() {
+            Some(Held::Redis { fleet, id }) => {
+                let releases = fleet.node.slots.0.lock().remove(id);
+                // If this fails, the slots lapse.
+                return releases
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|release| fleet.link.post(release))
+                    .collect();
             }
-            Held::Redis { link, id, leases } => {
-                let seats = leases.0.lock().remove(&id)?;
-                let runtime = tokio::runtime::Handle::try_current().ok()?;
-                // If this fails, the leases lapse.
-                Some(runtime.spawn(async move { drop(link.tend_slots(&seats, false).await) }))
+            Some(Held::Memory(seats)) => {
+                seats.iter().for_each(|(counter, seat)| counter.table.release(*seat))
             }
+            None => {}
         }
+        Vec::new()
     }
 }
 
@@ -72,12 +73,10 @@ impl Drop for HeldSlots {
     }
 }
 
-impl Leases {
-    pub(crate) async fn renew(&self, link: &Link) -> Result<(), crate::Error> {
-        let seats: Vec<_> = self.0.lock().values().flatten().cloned().collect();
-        for seats in seats.chunks(Link::RECORDS_A_CALL) {
-            link.tend_slots(seats, true).await?;
-        }
-        Ok(())
+impl Occupied {
+    pub(crate) async fn renew(&self, link: &Link) -> Result<(), Error> {
+        let releases: Vec<_> = self.0.lock().values().flatten().cloned().collect();
+        link.run_all(releases.into_iter().map(|release| release.to(Operation::RenewSlot)).collect())
+            .await
     }
 }

@@ -3,7 +3,7 @@
 mod usage;
 
 use std::{
-    fs::File,
+    fs::{File, TryLockError},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
@@ -13,6 +13,8 @@ use redb::{
     Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
     backends::FileBackend,
 };
+
+pub(crate) use usage::PARTS;
 
 use crate::{Error, FORMAT};
 
@@ -28,6 +30,21 @@ pub(crate) struct Disk {
     file: File,
     /// One use at a time, so that nothing still holds a database that has to be reopened.
     database: Mutex<Option<Database>>,
+    /// Unlike the database's own lock, this one also holds while it waits to be reopened.
+    _claim: Claim,
+}
+
+/// A lock on the state folder.
+struct Claim(File);
+
+/// A number that the state file keeps about itself.
+#[derive(Clone, Copy)]
+pub(crate) enum Fact {
+    Format,
+    /// Drawn at random when the file is made.
+    Id,
+    /// The number of nodes in the fleet.
+    Peers,
 }
 
 impl Disk {
@@ -36,25 +53,41 @@ impl Disk {
         // Root may be opening this in a folder that another user can write to.
         let mut options = File::options();
         options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let file = options.open(&path);
-        let file =
-            file.map_err(|error| Error::Disk { path: path.clone(), source: error.into() })?;
-        let disk = Self { path, file, database: Mutex::new(None) };
-
-        let format = disk.read(|transaction| match transaction.open_table(META) {
-            Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
-            table => Ok(table?.get("format")?.map(|format| format.value())),
+        let failed =
+            |error: std::io::Error| Error::Disk { path: path.clone(), source: error.into() };
+        let folder = File::open(state_dir).map_err(failed)?;
+        folder.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse { path: path.clone() },
+            TryLockError::Error(error) => failed(error),
         })?;
-        match format {
+        let file = options.open(&path).map_err(failed)?;
+        let disk = Self { path, file, database: Mutex::new(None), _claim: Claim(folder) };
+
+        match disk.fact(Fact::Format)? {
             Some(FORMAT) => {}
             Some(found) => return Err(Error::Format { path: disk.path, found }),
             None => disk.write(|transaction| {
-                transaction.open_table(META)?.insert("format", FORMAT)?;
+                let mut meta = transaction.open_table(META)?;
+                meta.insert(Fact::Format.name(), FORMAT)?;
+                meta.insert(Fact::Id.name(), fastrand::u64(..1 << 53))?;
                 transaction.open_table(RECORDS)?;
                 usage::create_tables(transaction)
             })?,
         }
         Ok(disk)
+    }
+
+    pub(crate) fn fact(&self, fact: Fact) -> Result<Option<u64>, Error> {
+        self.read(|transaction| match transaction.open_table(META) {
+            Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
+            table => Ok(table?.get(fact.name())?.map(|number| number.value())),
+        })
+    }
+
+    pub(crate) fn set_fact(&self, fact: Fact, number: u64) -> Result<(), Error> {
+        self.write(|transaction| {
+            Ok(transaction.open_table(META)?.insert(fact.name(), number).map(drop)?)
+        })
     }
 
     pub(crate) fn records(&self) -> Result<Vec<(String, String)>, Error> {
@@ -122,5 +155,22 @@ impl Disk {
             redb::Error::DatabaseAlreadyOpen => Error::InUse { path: self.path.clone() },
             source => Error::Disk { path: self.path.clone(), source },
         })
+    }
+}
+
+impl Fact {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Format => "format",
+            Self::Id => "id",
+            Self::Peers => "peers",
+        }
+    }
+}
+
+/// A child process that is just being started shares the lock, so closing it is not enough.
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }

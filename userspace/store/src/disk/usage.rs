@@ -1,56 +1,92 @@
-//! Quota usage on disk: each subject's latest period, and the periods before it.
+//! Quota usage on disk.
+//!
+//! Saving a few counts among millions must not rewrite a page for each, so a limit's subjects are
+//! split into parts, and each part is a log: one row of all its subjects' latest periods, then a row
+//! of changes for each save. A log that has grown is folded, and the periods that ended move to a
+//! table of their own.
 
-use edge_limiter_limits::{Digest, Moment, Period};
-use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use edge_limiter_limits::{Digest, Moment, Period, meter::Usage};
+use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 
 use super::Disk;
 use crate::{
-    Error, UsageRow,
+    Error, UsageRow, memory,
     usage::{Account, RETENTION, from_numbers, to_numbers},
 };
 
-/// The counts, the subject's home, its label and its plan.
-type Value<'a> = ([u64; 7], u128, &'a str, Option<&'a str>);
+pub(crate) const PARTS: u8 = memory::SHARDS as u8;
+/// One save folds about this many counts at most, so that the next is not late.
+const FOLDED_A_SAVE: u64 = 50_000;
 
-/// By limit and subject.
-const LATEST: TableDefinition<(&str, u128), Value> = TableDefinition::new("usage");
-/// By the period's start, limit and subject.
-const EARLIER: TableDefinition<(u32, &str, u128), Value> = TableDefinition::new("usage-history");
+/// The counts, the subject's digest and home, its label and its plan.
+type Stored<'a> = ([u64; 7], u128, u128, &'a str, Option<&'a str>);
+/// The limit, the part, and how many counts the log holds up to the end of this row.
+type LogKey<'a> = (&'a str, u8, u64);
+/// The limit, the part, the period's start and the subject.
+type EarlierKey<'a> = (&'a str, u8, u32, u128);
+
+const LOGS: TableDefinition<LogKey, Vec<Stored>> = TableDefinition::new("usage");
+const EARLIER: TableDefinition<EarlierKey, Stored> = TableDefinition::new("usage-history");
+
+type Count = (Account, Usage);
+
+struct Tables<'a> {
+    logs: Table<'a, LogKey<'static>, Vec<Stored<'static>>>,
+    earlier: Table<'a, EarlierKey<'static>, Stored<'static>>,
+}
 
 pub(super) fn create_tables(transaction: &WriteTransaction) -> Result<(), redb::Error> {
-    transaction.open_table(LATEST)?;
-    transaction.open_table(EARLIER)?;
-    Ok(())
+    Tables::open(transaction).map(drop)
 }
 
 impl Disk {
-    /// Saves `rows`. With `keep_larger`, a row does not replace one that counts more.
-    pub(crate) fn save_usage(&self, rows: &[UsageRow], keep_larger: bool) -> Result<(), Error> {
+    /// Saves the changed counts of each limit and part.
+    pub(crate) fn save_usage<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a str, u8, &'a [Count])>,
+    ) -> Result<(), Error> {
         self.write(|transaction| {
-            let mut latest = transaction.open_table(LATEST)?;
-            let mut earlier = transaction.open_table(EARLIER)?;
-            for row in rows {
-                let (limit, digest) = (row.limit.as_str(), u128::from(row.account.digest));
-                let replaces = |stored: Value| {
-                    let stored = from_numbers(stored.0);
-                    !keep_larger
-                        || (stored.used, stored.granted) < (row.usage.used, row.usage.granted)
-                };
-                if let Some(stored) = latest.get((limit, digest))? {
-                    let start = from_numbers(stored.value().0).start;
-                    if row.usage.start < start {
-                        let key = (row.usage.start, limit, digest);
-                        if earlier.get(key)?.is_none_or(|stored| replaces(stored.value())) {
-                            earlier.insert(key, encode(row))?;
-                        }
-                        continue;
-                    } else if start < row.usage.start {
-                        earlier.insert((start, limit, digest), stored.value())?;
-                    } else if !replaces(stored.value()) {
-                        continue;
-                    }
+            let (mut tables, mut folded) = (Tables::open(transaction)?, 0);
+            for (limit, part, counts) in changes {
+                let mut ends = tables
+                    .logs
+                    .range(log(limit, part))?
+                    .map(|row| row.map(|(key, _)| key.value().2));
+                let first = ends.next().transpose()?.unwrap_or(0);
+                let end = ends.next_back().transpose()?.unwrap_or(first) + counts.len() as u64;
+                drop(ends);
+                tables
+                    .logs
+                    .insert((limit, part, end), counts.iter().map(encode).collect::<Vec<_>>())?;
+                // Parts grow alike, so each is given its own length to be folded at.
+                if end > 16 + 2 * first + first * u64::from(part) / u64::from(PARTS)
+                    && folded < FOLDED_A_SAVE
+                {
+                    folded += end;
+                    tables.replace(limit, part, read_log(&tables.logs, limit, part, None)?)?;
                 }
-                latest.insert((limit, digest), encode(row))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Saves those of `rows` that count more than what is stored for their period.
+    pub(crate) fn restore_usage(&self, rows: Vec<UsageRow>) -> Result<(), Error> {
+        let mut parts = BTreeMap::<_, Vec<Count>>::new();
+        for UsageRow { limit, account, usage } in rows {
+            parts.entry((limit, part_of(account.digest))).or_default().push((account, usage));
+        }
+        self.write(|transaction| {
+            let mut tables = Tables::open(transaction)?;
+            for ((limit, part), restored) in parts {
+                let mut counts = read_earlier(&tables.earlier, &limit, part, 0..=u32::MAX, None)?;
+                counts.extend(read_log(&tables.logs, &limit, part, None)?);
+                counts = last_of_each(counts);
+                counts.extend(restored);
+                counts.sort_by_key(|(_, usage)| (usage.used, usage.granted));
+                tables.replace(&limit, part, last_of_each(counts))?;
             }
             Ok(())
         })
@@ -63,52 +99,175 @@ impl Disk {
         subject: Option<Digest>,
         starts: Option<Period>,
     ) -> Result<Vec<UsageRow>, Error> {
-        let digests = subject.map_or(0..=u128::MAX, |digest| digest.into()..=digest.into());
+        let starts = starts
+            .and_then(|starts| Some(seconds(starts.start)..=seconds(starts.end).checked_sub(1)?));
+        let parts = subject.map_or(0..=PARTS - 1, |digest| part_of(digest)..=part_of(digest));
+        let mut rows = Vec::new();
+        // A part at a time, so that a save never waits for long.
+        for part in parts {
+            rows.extend(self.read_part(limit, part, subject, starts.clone())?);
+        }
+        Ok(rows)
+    }
+
+    /// Every period of the subjects in one part.
+    pub(crate) fn usage_in_part(&self, limit: &str, part: u8) -> Result<Vec<UsageRow>, Error> {
+        self.read_part(limit, part, None, Some(0..=u32::MAX))
+    }
+
+    pub(crate) fn limits_with_usage(&self) -> Result<Vec<String>, Error> {
         self.read(|transaction| {
-            let mut rows = Vec::new();
-            if let Some(starts) = starts {
-                let range = (seconds(starts.start), "", 0)..(seconds(starts.end), "", 0);
-                for entry in transaction.open_table(EARLIER)?.range(range)? {
-                    let (key, value) = entry?;
-                    let (_, name, digest) = key.value();
-                    if name == limit && digests.contains(&digest) {
-                        rows.push(decode(limit, digest, value.value()));
-                    }
+            let (logs, mut limits) = (transaction.open_table(LOGS)?, Vec::<String>::new());
+            while let Some(row) =
+                logs.range((limits.last().map_or("", String::as_str), PARTS, 0)..)?.next()
+            {
+                limits.push(row?.0.value().0.to_owned());
+            }
+            Ok(limits)
+        })
+    }
+
+    /// Drops one part's periods that have been kept long enough.
+    pub(crate) fn prune_usage(&self, part: u8, now: Moment) -> Result<(), Error> {
+        let horizon = seconds(now - RETENTION);
+        for limit in self.limits_with_usage()? {
+            self.write(|transaction| {
+                let mut tables = Tables::open(transaction)?;
+                let mut counts = read_log(&tables.logs, &limit, part, None)?;
+                counts.retain(|(_, usage)| usage.end > horizon);
+                tables.replace(&limit, part, counts)?;
+                let old = (&*limit, part, 0, 0)..(&*limit, part, horizon, 0);
+                Ok(tables
+                    .earlier
+                    .retain_in(old, |_, stored| from_numbers(stored.0).end > horizon)?)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn read_part(
+        &self,
+        limit: &str,
+        part: u8,
+        subject: Option<Digest>,
+        starts: Option<RangeInclusive<u32>>,
+    ) -> Result<Vec<UsageRow>, Error> {
+        let counts = self.read(|transaction| {
+            let mut counts = match starts.clone() {
+                Some(starts) => {
+                    read_earlier(&transaction.open_table(EARLIER)?, limit, part, starts, subject)?
                 }
-            }
-            let range = (limit, *digests.start())..=(limit, *digests.end());
-            for entry in transaction.open_table(LATEST)?.range(range)? {
-                let (key, value) = entry?;
-                rows.push(decode(limit, key.value().1, value.value()));
-            }
-            Ok(rows)
-        })
-    }
-
-    pub(crate) fn prune_usage(&self, now: Moment) -> Result<(), Error> {
-        let horizon = now - RETENTION;
-        let is_kept = |value: Value| from_numbers(value.0).period().end > horizon;
-        self.write(|transaction| {
-            transaction.open_table(LATEST)?.retain(|_, value| is_kept(value))?;
-            let old = ..(seconds(horizon), "", 0);
-            Ok(transaction.open_table(EARLIER)?.retain_in(old, |_, value| is_kept(value))?)
-        })
+                None => Vec::new(),
+            };
+            counts.extend(read_log(&transaction.open_table(LOGS)?, limit, part, subject)?);
+            Ok(last_of_each(counts))
+        })?;
+        let is_wanted =
+            |usage: &Usage| starts.as_ref().is_some_and(|starts| starts.contains(&usage.start));
+        let wanted =
+            mark_latest(counts).filter(|((_, usage), is_latest)| *is_latest || is_wanted(usage));
+        Ok(wanted
+            .map(|((account, usage), _)| UsageRow { limit: limit.to_owned(), account, usage })
+            .collect())
     }
 }
 
-fn encode(row: &UsageRow) -> Value<'_> {
-    let Account { home, label, plan, .. } = &row.account;
-    (to_numbers(row.usage), (*home).into(), label, plan.as_deref())
+impl<'a> Tables<'a> {
+    fn open(transaction: &'a WriteTransaction) -> Result<Self, redb::Error> {
+        Ok(Self { logs: transaction.open_table(LOGS)?, earlier: transaction.open_table(EARLIER)? })
+    }
+
+    /// Makes `counts`, which are in order, the whole log of a part.
+    fn replace(&mut self, limit: &str, part: u8, counts: Vec<Count>) -> Result<(), redb::Error> {
+        let mut latest = Vec::with_capacity(counts.len());
+        for (count, is_latest) in mark_latest(counts) {
+            if is_latest {
+                latest.push(count);
+            } else {
+                self.earlier
+                    .insert((limit, part, count.1.start, count.0.digest.into()), encode(&count))?;
+            }
+        }
+        self.logs.retain_in(log(limit, part), |_, _| false)?;
+        if !latest.is_empty() {
+            self.logs.insert(
+                (limit, part, latest.len() as u64),
+                latest.iter().map(encode).collect::<Vec<_>>(),
+            )?;
+        }
+        Ok(())
+    }
 }
 
-fn decode(limit: &str, digest: u128, (numbers, home, label, plan): Value) -> UsageRow {
-    let account = Account {
-        digest: digest.into(),
-        home: home.into(),
-        label: label.into(),
-        plan: plan.map(Into::into),
-    };
-    UsageRow { limit: limit.to_owned(), account, usage: from_numbers(numbers) }
+/// The last count of each period in a part's log, in order.
+fn read_log(
+    logs: &impl ReadableTable<LogKey<'static>, Vec<Stored<'static>>>,
+    limit: &str,
+    part: u8,
+    subject: Option<Digest>,
+) -> Result<Vec<Count>, redb::Error> {
+    let mut counts = Vec::new();
+    for row in logs.range(log(limit, part))? {
+        counts.extend(row?.1.value().into_iter().filter_map(|stored| decode(stored, subject)));
+    }
+    Ok(last_of_each(counts))
+}
+
+fn read_earlier(
+    earlier: &impl ReadableTable<EarlierKey<'static>, Stored<'static>>,
+    limit: &str,
+    part: u8,
+    starts: RangeInclusive<u32>,
+    subject: Option<Digest>,
+) -> Result<Vec<Count>, redb::Error> {
+    let mut counts = Vec::new();
+    for row in earlier
+        .range((limit, part, *starts.start(), 0)..=(limit, part, *starts.end(), u128::MAX))?
+    {
+        counts.extend(decode(row?.1.value(), subject));
+    }
+    Ok(counts)
+}
+
+/// Orders counts by subject and period, keeping the last of those that share both.
+fn last_of_each(mut counts: Vec<Count>) -> Vec<Count> {
+    let key = |(account, usage): &Count| (account.digest, usage.start);
+    counts.reverse();
+    counts.sort_by_cached_key(key);
+    counts.dedup_by_key(|count| key(count));
+    counts
+}
+
+/// Says of each of `counts`, which are in order, whether it is its subject's latest.
+fn mark_latest(counts: Vec<Count>) -> impl Iterator<Item = (Count, bool)> {
+    let mut counts = counts.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let count = counts.next()?;
+        let is_latest = counts.peek().is_none_or(|next| next.0.digest != count.0.digest);
+        Some((count, is_latest))
+    })
+}
+
+fn log(limit: &str, part: u8) -> RangeInclusive<LogKey<'_>> {
+    (limit, part, 0)..=(limit, part, u64::MAX)
+}
+
+fn part_of(digest: Digest) -> u8 {
+    memory::shard_of(digest) as u8
+}
+
+fn encode((Account { digest, home, label, plan }, usage): &Count) -> Stored<'_> {
+    (to_numbers(*usage), (*digest).into(), (*home).into(), label, plan.as_deref())
+}
+
+/// `None` if it is not the `subject` that is wanted.
+fn decode((numbers, digest, home, label, plan): Stored, subject: Option<Digest>) -> Option<Count> {
+    let digest =
+        Some(digest.into()).filter(|digest| subject.is_none_or(|subject| subject == *digest))?;
+    Some((
+        Account { digest, home: home.into(), label: label.into(), plan: plan.map(Into::into) },
+        from_numbers(numbers),
+    ))
 }
 
 fn seconds(moment: Moment) -> u32 {

@@ -70,7 +70,9 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn take_unsaved(&mut self) -> impl Iterator<Item = (Account, Usage)> + use<> {
+    pub(crate) fn take_unsaved(
+        &mut self,
+    ) -> impl ExactSizeIterator<Item = (Account, Usage)> + use<> {
         std::mem::take(&mut self.unsaved).into_values()
     }
 

@@ -8,9 +8,10 @@ use edge_limiter_limits::{
     meter::{Log, Slots, Tally, Usage},
 };
 use ledger::Ledger;
-use shard::{Keyed, Shards};
+use shard::Keyed;
+pub(crate) use shard::{SHARDS, Shards, shard_of};
 
-use crate::{Charge, Outcomes, charge::Family};
+use crate::{Charge, Decision, HeldSlots, Outcomes, Receipt, charge::Family};
 
 /// One limit's state for every subject.
 pub(crate) enum Table {
@@ -122,6 +123,23 @@ impl Table {
             Self::Quotas(shards) => shards.all().map(|shard| shard.len()).sum(),
             Self::Slots(shards) => shards.all().map(|shard| shard.len()).sum(),
         }
+    }
+}
+
+/// `admissible` is false if the request is refused whatever these charges come to.
+#[inline]
+pub(crate) fn decide(charges: &[Charge], admissible: bool, now: Moment) -> Decision {
+    let mut round = Round::new(charges, now);
+    let admitted = round.run(0, admissible);
+    let slots = (!round.seats.is_empty()).then(|| {
+        let seats = round.seats.iter().map(|&(index, seat)| (charges[index].counter.clone(), seat));
+        HeldSlots::in_memory(seats.collect())
+    });
+    Decision {
+        admitted,
+        outcomes: round.outcomes,
+        receipt: Receipt { at: now, in_redis: false },
+        slots,
     }
 }
 

@@ -7,7 +7,7 @@ use edge_limiter_limits::{
 use hashbrown::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-const SHARDS: usize = 64;
+pub(crate) const SHARDS: usize = 64;
 const SWEPT_A_TURN: usize = 4;
 
 pub(crate) struct Shards<T>(Box<[Padded<T>; SHARDS]>);
@@ -28,7 +28,7 @@ pub(crate) trait Idle: Default {
 }
 
 impl<T> Shards<T> {
-    pub(super) fn new(max_keys: usize, shard: fn(usize) -> T) -> Self {
+    pub(crate) fn new(max_keys: usize, shard: fn(usize) -> T) -> Self {
         Self(Box::new(std::array::from_fn(|_| {
             Padded(Mutex::new(shard(max_keys.div_ceil(SHARDS))))
         })))
@@ -36,14 +36,19 @@ impl<T> Shards<T> {
 
     #[inline]
     pub(crate) fn lock(&self, digest: Digest) -> MutexGuard<'_, T> {
-        self.0[digest.0[0] as usize % SHARDS].0.lock()
+        self.lock_nth(shard_of(digest))
+    }
+
+    #[inline]
+    pub(crate) fn lock_nth(&self, shard: usize) -> MutexGuard<'_, T> {
+        self.0[shard].0.lock()
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {
         self.0.iter().map(|shard| shard.0.lock())
     }
 
-    pub(super) fn part(&self, turn: usize) -> impl Iterator<Item = MutexGuard<'_, T>> {
+    pub(crate) fn part(&self, turn: usize) -> impl Iterator<Item = MutexGuard<'_, T>> {
         self.0[turn % (SHARDS / SWEPT_A_TURN) * SWEPT_A_TURN..][..SWEPT_A_TURN]
             .iter()
             .map(|shard| shard.0.lock())
@@ -110,9 +115,15 @@ impl<T: Idle> Keyed<T> {
     }
 }
 
+/// The state file's parts are these shards, so this is part of its format.
+#[inline]
+pub(crate) fn shard_of(digest: Digest) -> usize {
+    digest.0[0] as usize % SHARDS
+}
+
 /// The first word picks the shard, as it does for the subjects that share the key.
 fn shared_key(subject: &Subject) -> Digest {
-    Digest([subject.digest.0[0] % SHARDS as u64, subject.verified.into()])
+    Digest([shard_of(subject.digest) as u64, subject.verified.into()])
 }
 
 impl Idle for Tally {

@@ -1,156 +1,245 @@
-//! One thread's connection to Redis, behind a deadline and a breaker that all threads share.
+//! One thread's way to Redis. Every call is routed by its hash slot and has a deadline.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use edge_limiter_limits::{
-    Micros, Moment,
-    breaker::{self, Breaker, Call, Permit, State},
-};
+use edge_limiter_limits::{Digest, Moment};
 use parking_lot::Mutex;
-use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
-use serde::{Deserialize, Serialize};
+use redis::{Cmd, FromRedisValue, Value};
+use tokio::{sync::oneshot, task::JoinHandle, time::Instant};
 
-use crate::{Clock, Error, FORMAT, RedisOptions};
-
-/// The deadline of work that no request is waiting for.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+use super::{
+    Health, Line, Operation, PATIENCE, RedisOptions, Reply, Request,
+    batch::{Job, Lane, Work},
+    directory::Directory,
+    server::{Origin, Server},
+};
+use crate::{Clock, Error, FORMAT, charge::Family};
 
 #[derive(Clone)]
-pub(crate) struct Link {
-    pub(super) server: Arc<Server>,
-    connection: Arc<tokio::sync::Mutex<Option<MultiplexedConnection>>>,
+pub(crate) struct Link(pub(super) Arc<Lanes>);
+
+pub(super) struct Lanes {
+    pub(super) node: Arc<Shared>,
+    lanes: Mutex<Vec<Arc<Lane>>>,
 }
 
-pub(super) struct Server {
-    client: Client,
+/// What the threads of a node have in common.
+pub(super) struct Shared {
+    pub(super) directory: Directory,
     /// With the format's version.
     pub(super) prefix: String,
-    pub(super) timeout: Duration,
+    timeout: Duration,
     pub(super) clock: Clock,
-    started: Instant,
-    breaker: Mutex<Breaker>,
-    failures: AtomicU64,
-    last_error: Mutex<Option<String>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Health {
-    pub address: String,
-    /// Why the last call failed, if it did.
-    pub error: Option<String>,
-    pub failures: u64,
-}
-
-/// A call that the breaker has allowed. Dropping it unfinished frees a probe's place.
-struct Attempt<'a> {
-    server: &'a Server,
-    permit: Permit,
-    call: Call,
 }
 
 impl Link {
+    /// The most records, or requests that nobody is waiting for, that go in one call.
+    pub(crate) const A_CALL: usize = 500;
+
     pub(crate) fn new(options: &RedisOptions, clock: Clock) -> Result<Self, Error> {
-        let settings = breaker::Settings {
-            failure_percent: 10,
-            min_requests: 3,
-            window: Micros::SECOND,
-            open_for: Micros::from_millis(500),
-            probes: 1,
-        };
-        let server = Server {
-            client: Client::open(options.url.as_str())?,
-            prefix: format!("{}:{FORMAT}", options.prefix),
-            timeout: options.timeout,
-            clock,
-            started: Instant::now(),
-            breaker: Mutex::new(Breaker::new(settings)),
-            failures: AtomicU64::new(0),
-            last_error: Mutex::new(None),
-        };
-        Ok(Self { server: Arc::new(server), connection: Arc::default() })
+        let (directory, prefix) =
+            (Directory::new(options)?, format!("{}:{FORMAT}", options.prefix));
+        let node = Arc::new(Shared { directory, prefix, timeout: options.timeout, clock });
+        Ok(Self(Arc::new(Lanes { node, lanes: Mutex::default() })))
     }
 
     pub(crate) fn for_another_thread(&self) -> Self {
-        Self { server: self.server.clone(), connection: Arc::default() }
+        Self(Arc::new(Lanes { node: self.0.node.clone(), lanes: Mutex::default() }))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn simulate(&self, wire: super::Wire) {
+        self.directory().masters()[0].1.wire.get_or_init(|| wire);
     }
 
     pub(crate) fn health(&self) -> Health {
-        Health {
-            address: self.server.client.get_connection_info().addr().to_string(),
-            error: self.server.last_error.lock().clone(),
-            failures: self.server.failures.load(Relaxed),
-        }
+        self.directory().health()
     }
 
-    /// Says what is wrong with a Redis that may delete quotas to free memory.
-    pub(crate) async fn eviction_warning(&self) -> Option<String> {
-        let info = |mut connection| async move {
-            redis::cmd("INFO").arg("memory").query_async::<String>(&mut connection).await
-        };
-        let info = self.call(PATIENCE, info).await.ok()?;
-        let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
-        let policy = field("maxmemory_policy:")?;
-        (policy != "noeviction" && field("maxmemory:")? != "0").then(|| {
-            format!("Redis's maxmemory-policy is {policy}, so it may delete quotas unseen; set it to noeviction")
-        })
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.0.node.clock
     }
 
-    pub(super) async fn call<T, Work: Future<Output = RedisResult<T>>>(
+    pub(super) fn directory(&self) -> &Directory {
+        &self.0.node.directory
+    }
+
+    /// The hash slot of the keys of everything that has this home.
+    pub(crate) fn slot(&self, home: Digest) -> u16 {
+        self.directory().slot(&hex(home))
+    }
+
+    /// The braces put an org's keys in one hash slot.
+    pub(super) fn key(&self, family: Family, limit: &str, home: Digest, digest: Digest) -> Vec<u8> {
+        let (prefix, family, limit) =
+            (self.0.node.prefix.as_bytes(), family.name().as_bytes(), limit.as_bytes());
+        [prefix, b":{", &hex(home), b"}:", family, b":", limit, b":", &hex(digest)].concat()
+    }
+
+    /// A key that belongs to the whole fleet, and the hash slot of all such keys.
+    pub(super) fn fleet_key(&self, name: &str) -> (String, u16) {
+        (format!("{}:{{fleet}}:{name}", self.0.node.prefix), self.directory().slot(b"fleet"))
+    }
+
+    /// The lines must be in one hash slot.
+    pub(crate) fn request<'a>(
         &self,
-        deadline: Duration,
-        work: impl FnOnce(MultiplexedConnection) -> Work,
-    ) -> Result<T, Error> {
-        let server = &*self.server;
-        let permit =
-            server.breaker.lock().admit(server.uptime()).map_err(|_| Error::Unreachable)?;
-        let mut attempt = Attempt { server, permit, call: Call::Abandoned };
-        let result =
-            tokio::time::timeout(deadline, async { work(self.connect().await?).await }).await;
-        let result = result.map_err(|_| Error::Timeout(deadline)).and_then(|result| Ok(result?));
-        attempt.call = if result.is_ok() { Call::Succeeded } else { Call::Failed };
-        *server.last_error.lock() = result.as_ref().err().map(Error::to_string);
-        if result.is_err() {
-            server.failures.fetch_add(1, Relaxed);
-            // A new connection also leaves behind whatever is queued on one that hangs.
-            if let Ok(mut connection) = self.connection.try_lock() {
-                *connection = None;
+        operation: Operation,
+        lines: impl IntoIterator<Item = Line<'a>>,
+    ) -> Request {
+        let mut request = Request::new(operation);
+        for line in lines {
+            request.push(
+                self.key(line.family, line.limit, line.home, line.digest),
+                self.slot(line.home),
+                line,
+            );
+        }
+        request
+    }
+
+    /// Sends `request` with whatever else is waiting. Redis carries it out by `deadline` or never,
+    /// so one that has hung does not charge, on waking, for requests that were decided without it.
+    pub(crate) async fn send(
+        &self,
+        mut request: Request,
+        deadline: Instant,
+    ) -> Result<Reply, Error> {
+        let (clock, patience) = (self.clock(), deadline.saturating_duration_since(Instant::now()));
+        let asked = clock.now();
+        if !clock.is_virtual() {
+            request = request.not_after(asked + patience.into());
+        }
+        let reply =
+            match self.call(request.slot, Work::Request(request), deadline, patience).await? {
+                (Value::BulkString(packed), _) => Reply::unpack(&packed).ok_or(Error::Reply)?,
+                _ => return Err(Error::Reply),
+            };
+        if reply.is_stale {
+            self.observe(asked, reply.at);
+        }
+        Ok(reply)
+    }
+
+    /// Sends a request that is built again, for the time that it is given, whenever it turns out stale.
+    pub(crate) async fn run(&self, request: impl Fn(Moment) -> Request) -> Result<Reply, Error> {
+        let started = Instant::now();
+        loop {
+            let request = request(self.clock().now());
+            let deadline = started + self.patience(request.is_urgent());
+            let reply = self.send(request, deadline).await?;
+            if !reply.is_stale {
+                return Ok(reply);
             }
         }
-        result
     }
 
-    async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
-            return Ok(connection.clone());
+    /// Sends a request whose failure costs only units. It is in the queue before this returns, so
+    /// what this thread asks next comes after it; the handle ends when it is answered.
+    pub(crate) fn post(&self, request: Request) -> Option<JoinHandle<()>> {
+        let runtime = tokio::runtime::Handle::try_current().ok()?;
+        let answer = self.submit(request.slot, Work::Request(request));
+        let answer = tokio::time::timeout(self.patience(true), answer);
+        Some(runtime.spawn(async move { drop(answer.await) }))
+    }
+
+    /// Runs requests that need no answer, until one fails.
+    pub(crate) async fn run_all(&self, requests: Vec<Request>) -> Result<(), Error> {
+        for requests in requests.chunks(Self::A_CALL) {
+            futures_util::future::try_join_all(
+                requests.iter().map(|request| self.run(|_| request.clone())),
+            )
+            .await?;
         }
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let connection =
-            self.server.client.get_multiplexed_async_connection_with_config(&config).await?;
-        Ok(slot.insert(connection).clone())
+        Ok(())
+    }
+
+    /// Runs any other command on the master of `slot`.
+    pub(super) async fn query<T: FromRedisValue>(
+        &self,
+        slot: u16,
+        command: Cmd,
+    ) -> Result<(T, Origin), Error> {
+        let patience = self.patience(false);
+        let (value, origin) =
+            self.call(slot, Work::Command(command), Instant::now() + patience, patience).await?;
+        Ok((redis::from_redis_value(value)?, origin))
+    }
+
+    /// Sets the clock if it disagrees with a time that Redis read after the clock showed `asked`.
+    pub(super) fn observe(&self, asked: Moment, at: Moment) {
+        let clock = self.clock();
+        if !clock.is_virtual() && !(asked..=clock.now()).contains(&at) {
+            clock.set(at);
+        }
+    }
+
+    /// Looks for a change of masters, without waiting for the answer.
+    pub(crate) fn refresh_soon(&self) {
+        if self.directory().is_stale() {
+            let node = self.0.node.clone();
+            tokio::spawn(async move { node.directory.refresh().await });
+        }
+    }
+
+    pub(super) fn patience(&self, is_urgent: bool) -> Duration {
+        if is_urgent { self.0.node.timeout } else { self.0.node.timeout.max(PATIENCE) }
+    }
+
+    fn submit(&self, slot: u16, work: Work) -> oneshot::Receiver<Result<(Value, Origin), Error>> {
+        let (answer, answered) = oneshot::channel();
+        self.route(Job { slot, work, is_asking: false, answer });
+        answered
+    }
+
+    async fn call(
+        &self,
+        slot: u16,
+        work: Work,
+        deadline: Instant,
+        patience: Duration,
+    ) -> Result<(Value, Origin), Error> {
+        match tokio::time::timeout_at(deadline, self.submit(slot, work)).await {
+            Ok(answer) => answer.unwrap_or_else(|_| Err(self.directory().unreachable())),
+            Err(_) => Err(Error::Timeout(patience)),
+        }
+    }
+
+    /// A job that is dropped tells its sender that Redis is out of reach.
+    pub(super) fn route(&self, job: Job) {
+        match self.directory().server(job.slot) {
+            Some(server) => self.enqueue(&server, job),
+            None if self.directory().has_been_asked() => self.refresh_soon(),
+            None => self.route_after_refresh(job),
+        }
+    }
+
+    pub(super) fn route_after_refresh(&self, job: Job) {
+        let link = self.clone();
+        tokio::spawn(async move {
+            link.directory().refresh().await;
+            link.route(job);
+        });
+    }
+
+    pub(super) fn enqueue(&self, server: &Arc<Server>, job: Job) {
+        if server.is_down() {
+            return;
+        }
+        let mut lanes = self.0.lanes.lock();
+        let index =
+            lanes.iter().position(|lane| Arc::ptr_eq(&lane.server, server)).unwrap_or_else(|| {
+                lanes.push(Lane::new(server.clone()));
+                lanes.len() - 1
+            });
+        lanes[index].push(job, self);
     }
 }
 
-impl Server {
-    /// The breaker's time, which neither virtual time nor Redis's clock moves.
-    fn uptime(&self) -> Moment {
-        Moment::default() + self.started.elapsed().into()
-    }
-}
-
-impl Drop for Attempt<'_> {
-    fn drop(&mut self) {
-        let change =
-            self.server.breaker.lock().record(self.permit, self.call, self.server.uptime());
-        if change == Some(State::Open) {
-            tracing::debug!("Redis is failing; leaving it alone for a moment");
-        }
-    }
+fn hex(digest: Digest) -> [u8; 32] {
+    let bytes = digest.to_bytes();
+    std::array::from_fn(|index| {
+        b"0123456789abcdef"[usize::from(bytes[index / 2] >> (4 - index % 2 * 4) & 15)]
+    })
 }

@@ -1,23 +1,25 @@
-//! The store that a fleet shares.
+//! Talking to Redis: finding the right server, merging calls, and the scripts.
 
-mod counters;
+mod batch;
+mod directory;
 mod link;
+mod nodes;
+mod options;
 mod records;
+mod request;
+mod server;
 mod usage;
 
 use std::time::Duration;
 
-pub(crate) use counters::{Operation, Seat};
-pub use link::Health;
+pub use directory::Health;
 pub(crate) use link::Link;
+pub use nodes::Node;
+pub use options::{RedisOptions, Tls, Topology};
 pub(crate) use records::Cursor;
+pub(crate) use request::{Answer, Line, Operation, REPORT_WITHIN, Reply, Request, Terms};
+#[cfg(test)]
+pub(crate) use server::Wire;
 
-#[derive(Clone)]
-pub struct RedisOptions {
-    /// May hold a password.
-    pub url: String,
-    /// Starts every key, so that several fleets can share one Redis.
-    pub prefix: String,
-    /// How long a request waits for Redis before its limits' `on_failure` applies.
-    pub timeout: Duration,
-}
+/// The deadline of work that no request is waiting for.
+const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,10 +1,11 @@
 //! Reading and restoring quota usage in Redis, for reports and exports.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use edge_limiter_limits::{Period, Subject};
+use edge_limiter_limits::{Digest, Period, Subject};
+use futures_util::future::try_join_all;
 
-use super::{Link, link::PATIENCE};
+use super::{Line, Link, Operation, Request, Terms, request::unpack_numbers};
 use crate::{
     Error, UsageRow,
     charge::Family,
@@ -12,29 +13,68 @@ use crate::{
 };
 
 const KEYS_A_CALL: usize = 2000;
+/// Any more in the latest period's field are the holds of leases.
+const PERIOD_BYTES: usize = 7 * 8;
 
-type Fields = HashMap<String, Vec<u8>>;
+/// A subject's home and digest.
+pub(crate) type Holder = (Digest, Digest);
 
 impl Link {
-    /// The latest period of one subject or of all, and their earlier ones that start in `starts`.
-    pub(crate) async fn usage(
+    /// The subject, or else all that have usage under `limit`.
+    pub(crate) async fn holders(
         &self,
         limit: &str,
         subject: Option<&Subject>,
+    ) -> Result<Vec<Holder>, Error> {
+        if let Some(subject) = subject {
+            return Ok(vec![(subject.home, subject.digest)]);
+        }
+        let pattern = format!("{}:{{*}}:quota:{limit}:*", self.0.node.prefix);
+        // SCAN may return a key twice.
+        let mut holders = BTreeSet::new();
+        for slot in self.a_slot_of_each_master().await? {
+            let mut cursor = 0_u64;
+            loop {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg((cursor, "MATCH", &pattern, "COUNT", KEYS_A_CALL));
+                let keys: Vec<String>;
+                ((cursor, keys), _) = self.query(slot, scan).await?;
+                holders.extend(keys.iter().filter_map(|key| holder(key)));
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(holders.into_iter().collect())
+    }
+
+    /// The latest period of each holder and their earlier ones that start in `starts`; and the
+    /// holders whose leases may have spent more.
+    pub(crate) async fn usage(
+        &self,
+        limit: &str,
+        holders: &[Holder],
         starts: Option<Period>,
-    ) -> Result<Vec<UsageRow>, Error> {
-        let keys = match subject {
-            Some(subject) => vec![self.key(Family::Quota, limit, subject.home, subject.digest)],
-            None => self.scan(&format!("{}:{{*}}:quota:{limit}:*", self.server.prefix)).await?,
-        };
-        let mut rows = Vec::new();
-        for keys in keys.chunks(KEYS_A_CALL) {
-            for (key, fields) in keys.iter().zip(self.fields(keys, starts.is_some()).await?) {
-                let Some(account) = account(key, &fields) else { continue };
-                let periods =
-                    fields.iter().filter(|(name, _)| !matches!(name.as_str(), "label" | "plan"));
-                for (name, packed) in periods {
-                    let usage = from_numbers(unpack(packed).ok_or(Error::Reply)?);
+    ) -> Result<(Vec<UsageRow>, BTreeSet<Holder>), Error> {
+        let (mut rows, mut leased) = (Vec::new(), BTreeSet::new());
+        for holders in holders.chunks(KEYS_A_CALL) {
+            let hashes = try_join_all(
+                holders.iter().map(|&holder| self.fields(limit, holder, starts.is_some())),
+            );
+            for (&(home, digest), fields) in holders.iter().zip(hashes.await?) {
+                let field =
+                    |wanted| fields.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+                let text = |name| str::from_utf8(field(name)?).ok().filter(|text| !text.is_empty());
+                let label = text("label").unwrap_or_default().into();
+                let account = Account { digest, home, label, plan: text("plan").map(Into::into) };
+                if field("latest").is_some_and(|latest| latest.len() > PERIOD_BYTES) {
+                    leased.insert((home, digest));
+                }
+                for (name, packed) in fields
+                    .iter()
+                    .filter(|(name, _)| name == "latest" || name.parse::<u32>().is_ok())
+                {
+                    let usage = from_numbers(unpack_numbers(packed).ok_or(Error::Reply)?);
                     if name == "latest"
                         || starts.is_some_and(|starts| starts.contains(usage.period().start))
                     {
@@ -47,82 +87,65 @@ impl Link {
                 }
             }
         }
-        Ok(rows)
+        Ok((rows, leased))
     }
 
-    pub(crate) async fn restore(&self, rows: &[UsageRow]) -> Result<(), Error> {
-        for rows in rows.chunks(Self::RECORDS_A_CALL) {
-            let mut invocation = self.begin("restore");
-            invocation.arg(0);
-            for UsageRow { limit, account, usage } in rows {
-                let packed =
-                    to_numbers(*usage).map(|number| (number as f64).to_be_bytes()).concat();
-                invocation.key(self.key(Family::Quota, limit, account.home, account.digest));
-                invocation.arg(("quota", 0)).arg(packed).arg((0, 0, 0));
-                invocation.arg(&*account.label).arg(account.plan.as_deref().unwrap_or_default());
-            }
-            let work = |mut connection| async move {
-                invocation.invoke_async::<()>(&mut connection).await
-            };
-            self.call(PATIENCE, work).await?;
-        }
-        Ok(())
-    }
-
-    async fn scan(&self, pattern: &str) -> Result<Vec<String>, Error> {
-        // SCAN may return a key twice.
-        let (mut cursor, mut keys) = (0_u64, BTreeSet::new());
-        loop {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg((cursor, "MATCH", pattern, "COUNT", KEYS_A_CALL));
-            let work = |mut connection| async move { scan.query_async(&mut connection).await };
-            let (next, found): (u64, Vec<String>) = self.call(PATIENCE, work).await?;
-            keys.extend(found);
-            if next == 0 {
-                return Ok(keys.into_iter().collect());
-            }
-            cursor = next;
-        }
-    }
-
-    async fn fields(&self, keys: &[String], with_history: bool) -> Result<Vec<Fields>, Error> {
-        const LATEST: [&str; 3] = ["latest", "label", "plan"];
-        let mut pipeline = redis::pipe();
-        for key in keys {
-            match with_history {
-                true => pipeline.cmd("HGETALL").arg(key),
-                false => pipeline.cmd("HMGET").arg(key).arg(&LATEST),
-            };
-        }
-        let work = |mut connection| async move {
-            if with_history {
-                return pipeline.query_async(&mut connection).await;
-            }
-            let hashes: Vec<Vec<Option<Vec<u8>>>> = pipeline.query_async(&mut connection).await?;
-            let named = |values: Vec<Option<Vec<u8>>>| {
-                LATEST
-                    .into_iter()
-                    .zip(values)
-                    .filter_map(|(name, value)| Some((name.into(), value?)))
-                    .collect()
-            };
-            Ok(hashes.into_iter().map(named).collect())
+    /// Requests that bring one period's usage each. `from` names the node that hands it over.
+    pub(crate) fn bring(&self, operation: Operation, rows: &[UsageRow], from: u64) -> Vec<Request> {
+        let request = |row: &UsageRow| {
+            let line = Line::of_account(Family::Quota, &row.limit, &row.account, Terms::QUOTA);
+            self.request(
+                operation,
+                [Line { cost: from.cast_signed(), numbers: &to_numbers(row.usage), ..line }],
+            )
         };
-        self.call(PATIENCE, work).await
+        rows.iter().map(request).collect()
+    }
+
+    /// Says what is wrong with a Redis that may delete quotas to free memory.
+    pub(crate) async fn eviction_warning(&self) -> Option<String> {
+        for slot in self.a_slot_of_each_master().await.ok()? {
+            let (info, _): (String, _) =
+                self.query(slot, redis::cmd("INFO").arg("memory").clone()).await.ok()?;
+            let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+            let policy = field("maxmemory_policy:")?;
+            if policy != "noeviction" && field("maxmemory:")? != "0" {
+                return Some(format!(
+                    "Redis's maxmemory-policy is {policy}, so it may delete quotas unseen; set it to noeviction"
+                ));
+            }
+        }
+        None
+    }
+
+    async fn a_slot_of_each_master(&self) -> Result<Vec<u16>, Error> {
+        self.directory().refresh().await;
+        let slots: Vec<_> = self.directory().masters().into_iter().map(|(slot, _)| slot).collect();
+        if slots.is_empty() { Err(self.directory().unreachable()) } else { Ok(slots) }
+    }
+
+    async fn fields(
+        &self,
+        limit: &str,
+        (home, digest): Holder,
+        with_history: bool,
+    ) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        const LATEST: [&str; 3] = ["latest", "label", "plan"];
+        let mut command = redis::cmd(if with_history { "HGETALL" } else { "HMGET" });
+        command.arg(self.key(Family::Quota, limit, home, digest));
+        if with_history {
+            return Ok(self.query(self.slot(home), command).await?.0);
+        }
+        command.arg(&LATEST);
+        let (values, _): (Vec<Option<Vec<u8>>>, _) = self.query(self.slot(home), command).await?;
+        Ok(LATEST
+            .into_iter()
+            .zip(values)
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+            .collect())
     }
 }
 
-fn account(key: &str, fields: &Fields) -> Option<Account> {
-    let text = |name| str::from_utf8(fields.get(name)?).ok();
-    Some(Account {
-        digest: key.rsplit_once(':')?.1.parse().ok()?,
-        home: key.split(['{', '}']).nth(1)?.parse().ok()?,
-        label: text("label")?.into(),
-        plan: text("plan").filter(|plan| !plan.is_empty()).map(Into::into),
-    })
-}
-
-fn unpack(packed: &[u8]) -> Option<[u64; 7]> {
-    let numbers: [[u8; 8]; 7] = packed.as_chunks().0.try_into().ok()?;
-    Some(numbers.map(|bytes| f64::from_be_bytes(bytes) as u64))
+fn holder(key: &str) -> Option<Holder> {
+    Some((key.split(['{', '}']).nth(1)?.parse().ok()?, key.rsplit_once(':')?.1.parse().ok()?))
 }

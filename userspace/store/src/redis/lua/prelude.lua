@@ -1,17 +1,15 @@
--- The counter script is these files joined, in this order: prelude, tally, log, quota, slots, main.
--- It repeats the meters of the limits crate, which explains the arithmetic.
+-- The counter script is these files joined, in this order: prelude, holds, tally, log, quota,
+-- slots, main. It repeats the meters of the limits crate, which explains the arithmetic.
 --
--- ARGV: the operation; a virtual time or 0; when the charges were made, for `adjust`. Then, for
--- each key: kind, blocks, cost, limit, a, b, label, plan. For a rate, a and b are its count and
--- period; for a quota, the start and end of its period in seconds. A slot's label is its id.
+-- ARGV is a virtual time or 0, and the packed requests that `request.rs` describes.
 --
 -- Times are microseconds. Numbers are whole and below 2^53, and are stored packed or through
 -- `whole`, since `tostring` and `..` keep only 14 digits.
 
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
 
-local operation, now, charged_at = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local now = tonumber(ARGV[1])
 -- Keys expire by Redis's clock, which virtual time must not lose a race to.
 local grace = 3600000
 if now == 0 then
@@ -20,11 +18,11 @@ if now == 0 then
 end
 
 local function whole(number)
-  return string.format('%d', number)
+  return format('%d', number)
 end
 
 local function time_to_live(expires)
-  return whole(max(ceil((expires - now) / 1000), 0) + 1 + grace)
+  return format('%d', (expires > now and ceil((expires - now) / 1000) or 0) + 1 + grace)
 end
 
 local function add(used, change)
@@ -35,8 +33,9 @@ end
 local function scale(a, b, extra, divisor)
   local product = a * b + extra
   if product < 2 ^ 53 then
-    local quotient = floor(product / divisor)
-    return min(quotient, UNLIMITED), product - quotient * divisor
+    local rest = product % divisor
+    local quotient = (product - rest) / divisor
+    return quotient < UNLIMITED and quotient or UNLIMITED, rest
   end
   local quotient, rest = floor(extra / divisor), extra % divisor
   local step, step_rest = floor(b / divisor), b % divisor
@@ -51,9 +50,16 @@ local function scale(a, b, extra, divisor)
   return min(quotient, UNLIMITED), rest
 end
 
--- Each meter has `check(c)`, which loads the state into the charge and says whether the cost fits;
--- `commit(c, admitted)`, which returns limit, used, ready_at and reset_at; `adjust(c)`; `reset(c)`.
+-- By the number of their kind. Each has
+--   check(c)               loads the state into the charge, and says whether the cost fits;
+--   commit(c, admitted)    returns limit, used, ready_at and reset_at;
+--   adjust(c, charged_at) and reset(c).
+-- Those that can be leased also have
+--   span(c)                the start and end of what is being counted now;
+--   room(c)                the units that are left, leases aside;
+--   spend(c, units, at).
 local meters = {}
+local TOKEN, LEAKY, FIXED, SLIDING, LOG, QUOTA, SLOTS = 1, 2, 3, 4, 5, 6, 7
 
 local function forget(c)
   call('DEL', c.key)

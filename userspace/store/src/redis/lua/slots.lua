@@ -1,34 +1,35 @@
--- Concurrency: a sorted set of slot ids, each scored by the end of its lease.
+-- Concurrency: a sorted set of slot ids, each scored by the time at which it lapses.
 do
-  local function lease(c, condition)
-    call('ZADD', c.key, condition, whole(now + SLOT_LEASE), c.label)
-    call('PEXPIRE', c.key, time_to_live(now + SLOT_LEASE))
-  end
-
   local function nothing() end
 
-  meters.slots = { adjust = nothing, reset = nothing }
+  local slots = { adjust = nothing, reset = nothing }
+  meters[SLOTS] = slots
 
-  function meters.slots.check(c)
+  local function occupy(c, condition)
+    call('ZADD', c.key, condition, whole(now + SLOT_LIFE), c.numbers)
+    call('PEXPIRE', c.key, time_to_live(now + SLOT_LIFE))
+  end
+
+  function slots.check(c)
     call('ZREMRANGEBYSCORE', c.key, '-inf', whole(now))
     c.used = call('ZCARD', c.key)
     return c.used < c.limit
   end
 
-  function meters.slots.commit(c, admitted)
+  function slots.commit(c, admitted)
     if admitted and c.fits then
-      lease(c, 'NX')
+      occupy(c, 'NX')
       c.used = c.used + 1
     end
     return c.limit, c.used, c.fits and now or now + 1000000, now + 1000000
   end
 
-  function meters.slots.renew(c)
-    lease(c, 'XX')
+  function slots.renew(c)
+    occupy(c, 'XX')
   end
 
-  function meters.slots.release(c)
-    call('ZREM', c.key, c.label)
+  function slots.release(c)
+    call('ZREM', c.key, c.numbers)
   end
 end
 
