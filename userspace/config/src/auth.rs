@@ -56,8 +56,8 @@ pub struct Issuer {
 
 pub enum KeySource<'a> {
     Secret(&'a Secret),
-    KeyFile(&'a PathBuf),
-    JwksFile(&'a PathBuf),
+    KeyFile(&'a Located<PathBuf>),
+    JwksFile(&'a Located<PathBuf>),
     JwksUrl(&'a str),
     /// OpenID Connect discovery, from the issuer's URL.
     Discovery(&'a str),
@@ -139,8 +139,8 @@ impl Issuer {
     fn stated_sources(&self) -> impl Iterator<Item = KeySource<'_>> {
         let sources = [
             self.secret.as_ref().map(KeySource::Secret),
-            self.key_file.as_deref().map(KeySource::KeyFile),
-            self.jwks_file.as_deref().map(KeySource::JwksFile),
+            self.key_file.as_ref().map(KeySource::KeyFile),
+            self.jwks_file.as_ref().map(KeySource::JwksFile),
             self.jwks_url.as_deref().map(KeySource::JwksUrl),
         ];
         sources.into_iter().flatten()

@@ -46,7 +46,7 @@ pub enum Call {
 
 #[derive(Debug)]
 enum Phase {
-    Closed([Slice; SLICES]),
+    Closed(Box<[Slice; SLICES]>),
     Open { until: Moment },
     HalfOpen { started: u32, succeeded: u32 },
 }

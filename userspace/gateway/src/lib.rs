@@ -1,0 +1,38 @@
+//! The HTTP tier: listeners, routing, identity, admission and upstreams.
+//!
+//! Each worker is one thread with its own runtime and upstream connections, so a request never
+//! changes threads. `request::phases` is the place to start reading.
+
+mod abuse;
+mod admission;
+mod chores;
+mod directory;
+mod error;
+mod files;
+mod gateway;
+mod identity;
+mod listen;
+mod memory;
+mod refusal;
+mod reply;
+mod request;
+mod routing;
+mod setup;
+mod site;
+mod stats;
+mod terms;
+mod tls;
+mod transport;
+mod upstream;
+mod worker;
+
+pub use abuse::{Cause, Event, Lists};
+pub use admission::fold;
+pub use directory::{API_KEY_ISSUER, ApiKey, Org};
+pub use error::Error;
+pub use gateway::Gateway;
+pub use setup::Setup;
+pub use stats::{LimitStats, Stats, UpstreamStats};
+pub use worker::Workers;
+
+type Map<K, V> = dashmap::DashMap<K, V, foldhash::fast::RandomState>;

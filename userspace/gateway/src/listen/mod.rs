@@ -1,0 +1,15 @@
+//! From a listening socket to a stream of requests.
+
+mod accept;
+mod activity;
+mod connection;
+mod doors;
+mod fingerprint;
+mod framing;
+mod greeting;
+mod tunnel;
+
+pub(crate) use accept::{Acceptors, Arrival, Colleague};
+pub(crate) use connection::Connection;
+pub(crate) use doors::{Doors, Entrance};
+pub(crate) use tunnel::Tunnel;

@@ -1,0 +1,41 @@
+//! A WebSocket, once both sides have agreed to it.
+
+use std::{io, pin::pin, time::Duration};
+
+use bytes::Bytes;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncWriteExt, copy_bidirectional};
+
+use super::activity::Watched;
+use crate::{request::Exchange, upstream::Download};
+
+pub(crate) struct Tunnel {
+    pub(crate) upstream: OnUpgrade,
+    /// Keeps the upstream's count of requests in flight.
+    pub(crate) download: Download,
+    /// Keeps the request's concurrency slots.
+    pub(crate) exchange: Box<Exchange>,
+}
+
+impl Tunnel {
+    /// `early` is what the client sent before it had the reply.
+    pub(super) async fn run(self, mut client: Watched, early: Bytes) -> io::Result<()> {
+        let Self { upstream, download, exchange: _exchange } = self;
+        let mut upstream = TokioIo::new(upstream.await.map_err(io::Error::other)?);
+        let activity = client.activity.clone();
+        let mut copying = pin!(async {
+            upstream.write_all(&early).await?;
+            copy_bidirectional(&mut client, &mut upstream).await.map(drop)
+        });
+        // Silence is noticed within a quarter more than the timeout.
+        let (step, mut silent_steps) = (Duration::from(download.idle_timeout()) / 4, 0);
+        while silent_steps < 4 {
+            if let Ok(result) = tokio::time::timeout(step, copying.as_mut()).await {
+                return result;
+            }
+            silent_steps = if activity.bytes_moved.take() { 0 } else { silent_steps + 1 };
+        }
+        Err(io::ErrorKind::TimedOut.into())
+    }
+}

@@ -1,0 +1,146 @@
+//! Sends an admitted request on, and decides what stands in when no good reply comes back.
+
+use std::sync::Arc;
+
+use edge_limiter_config::{Fallback, UsageSource};
+use http::{
+    HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts,
+};
+
+use super::{Exchange, headers, relocate};
+use crate::{
+    admission,
+    refusal::{Code, Refusal},
+    reply::{self, Content, LastGood},
+    site::ResolvedRoute,
+    upstream::{self, Failure, Manner, Upload, Upstream},
+};
+
+const FALLBACK: HeaderName = HeaderName::from_static("x-fallback");
+
+pub(super) async fn forward(
+    exchange: &mut Exchange,
+    route: &ResolvedRoute,
+    upstream: &Arc<Upstream>,
+    mut head: Parts,
+    upload: Upload,
+) -> Result<Response<Content>, Refusal> {
+    let fallback = route.settings.fallback.as_ref().filter(|_| !exchange.is_grpc);
+    let keeps =
+        fallback.and_then(|fallback| fallback.last_good).filter(|_| head.method == Method::GET);
+    let memory = keeps.map(|age| LastGood::place_for(exchange, &head, age));
+    let is_websocket = asks_for_websocket(&head);
+    prepare(exchange, route, &mut head, is_websocket)?;
+
+    let manner = Manner {
+        is_grpc: exchange.is_grpc,
+        is_websocket,
+        keeps_host: route.settings.rewrite.as_ref().is_some_and(|rewrite| rewrite.host.is_some()),
+        client_timeout: exchange.connection.entrance.settings.timeout,
+    };
+    let worker = exchange.worker().clone();
+    let recall = |exchange: &Exchange| {
+        let response = worker.shared.last_good.recall(memory?, worker.store.now())?;
+        Some(standing_in(exchange, response, "last-good"))
+    };
+    match upstream::call(&worker, upstream, Request::from_parts(head, upload), manner).await {
+        Ok(mut response) => {
+            worker.tally.forwarded.raise();
+            admission::settle_by_status(exchange, Some(response.status())).await;
+            if matches!(response.status().as_u16(), 500 | 502..=504)
+                && let Some(response) = recall(exchange)
+            {
+                return Ok(response);
+            }
+            *response.version_mut() = Version::HTTP_11;
+            headers::strip(response.headers_mut(), |_| false);
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                if !is_websocket {
+                    return Err(
+                        Code::UpstreamFailed.because("The service switched protocols unasked.")
+                    );
+                }
+                agree_to_websocket(response.headers_mut());
+            }
+            Ok(reply::stream(exchange, route, response, memory))
+        }
+        Err(Failure { refusal, was_sent }) => {
+            if was_sent {
+                worker.tally.forwarded.raise();
+                Box::pin(admission::settle_by_status(exchange, Some(refusal.code().status())))
+                    .await;
+            } else {
+                Box::pin(admission::settle_by_status(exchange, None)).await;
+            }
+            let is_upstreams = refusal.code().status().is_server_error();
+            let stand_in =
+                is_upstreams.then(|| recall(exchange).or_else(|| fixed(exchange, fallback?)));
+            stand_in.flatten().ok_or(refusal)
+        }
+    }
+}
+
+fn prepare(
+    exchange: &Exchange,
+    route: &ResolvedRoute,
+    head: &mut Parts,
+    is_websocket: bool,
+) -> Result<(), Refusal> {
+    headers::for_upstream(exchange, head.version, &mut head.headers);
+    if exchange.caller.as_ref().is_some_and(|caller| caller.api_key.is_some()) {
+        // The key is the gateway's secret to check, whichever header carried it.
+        exchange
+            .terms
+            .site
+            .config()
+            .auth
+            .api_keys
+            .iter()
+            .for_each(|keys| drop(head.headers.remove(&keys.header)));
+    }
+    if is_websocket {
+        agree_to_websocket(&mut head.headers);
+    }
+    if route.settings.usage.values().any(|measure| matches!(measure.source, UsageSource::Json(_))) {
+        head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
+    if let Some(changes) = &route.settings.request_headers {
+        headers::change(&mut head.headers, changes);
+    }
+    head.extensions.clear();
+    route
+        .settings
+        .rewrite
+        .as_ref()
+        .map_or(Ok(()), |rewrite| relocate::rewrite(route, rewrite, head))
+}
+
+/// No other upgrade is passed on: a tunnel to HTTP/2 would carry requests past every limit.
+fn asks_for_websocket(head: &Parts) -> bool {
+    headers::lists(&head.headers, header::UPGRADE, "websocket")
+        && headers::lists(&head.headers, header::CONNECTION, "upgrade")
+        && (&head.method, head.version) == (&Method::GET, Version::HTTP_11)
+}
+
+fn agree_to_websocket(headers: &mut http::HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+fn fixed(exchange: &Exchange, fallback: &Fallback) -> Option<Response<Content>> {
+    let fixed = fallback.fixed.as_ref()?;
+    let mut response = Content::reply(fixed.status, fixed.body.clone());
+    response.headers_mut().insert(header::CONTENT_TYPE, fixed.content_type.clone());
+    Some(standing_in(exchange, response, "fixed"))
+}
+
+fn standing_in(
+    exchange: &Exchange,
+    mut response: Response<Content>,
+    kind: &'static str,
+) -> Response<Content> {
+    exchange.worker().tally.fallbacks.raise();
+    response.headers_mut().insert(FALLBACK, HeaderValue::from_static(kind));
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

@@ -1,0 +1,71 @@
+//! Request ids, and the trace that each request belongs to.
+
+use std::{
+    cell::RefCell,
+    hash::{BuildHasher, RandomState},
+};
+
+use bytes::Bytes;
+use http::HeaderValue;
+
+/// Two generators, since one has only 64 bits of state.
+pub(crate) struct Ids(RefCell<[fastrand::Rng; 2]>);
+
+/// 32 hexadecimal digits, kept inside the `traceparent` of a trace that has them as its id.
+pub(crate) struct RequestId {
+    traceparent: Bytes,
+    pub(crate) header: HeaderValue,
+}
+
+const TRACE_ID: std::ops::Range<usize> = 3..35;
+const PARENT_ID: std::ops::Range<usize> = 36..52;
+const NEW_TRACE: [u8; 55] = *b"00-00000000000000000000000000000000-0000000000000000-01";
+
+impl Ids {
+    pub(crate) fn new() -> Self {
+        // The standard library keys its hashers from the operating system's randomness.
+        Self(
+            [0, 1]
+                .map(|index: u8| fastrand::Rng::with_seed(RandomState::new().hash_one(index)))
+                .into(),
+        )
+    }
+
+    pub(crate) fn next(&self) -> RequestId {
+        let [first, second] = &mut *self.0.borrow_mut();
+        let mut text = NEW_TRACE;
+        for (start, bits) in
+            [(3, first.u64(..)), (19, second.u64(..)), (PARENT_ID.start, second.u64(1..))]
+        {
+            // The lengths match, which is all that can fail.
+            let _ = hex::encode_to_slice(bits.to_be_bytes(), &mut text[start..start + 16]);
+        }
+        let traceparent = Bytes::copy_from_slice(&text);
+        RequestId { header: header_of(traceparent.slice(TRACE_ID)), traceparent }
+    }
+}
+
+impl RequestId {
+    pub(crate) fn as_str(&self) -> &str {
+        self.header.to_str().unwrap_or_default()
+    }
+
+    pub(crate) fn new_trace(&self) -> HeaderValue {
+        header_of(self.traceparent.clone())
+    }
+}
+
+fn header_of(digits: Bytes) -> HeaderValue {
+    HeaderValue::from_maybe_shared(digits).unwrap_or(HeaderValue::from_static(""))
+}
+
+/// W3C Trace Context, 3.2. A later version may add fields.
+pub(super) fn is_traceparent(text: &[u8]) -> bool {
+    let Some((known, rest)) = text.split_first_chunk::<55>() else { return false };
+    let fits = |(byte, model): (&u8, u8)| {
+        if model == b'-' { *byte == b'-' } else { matches!(byte, b'0'..=b'9' | b'a'..=b'f') }
+    };
+    let ends_well = rest.is_empty() || !known.starts_with(b"00") && rest.starts_with(b"-");
+    let has_ids = [TRACE_ID, PARENT_ID].into_iter().all(|id| known[id.clone()] != NEW_TRACE[id]);
+    known.iter().zip(NEW_TRACE).all(fits) && !known.starts_with(b"ff") && ends_well && has_ids
+}

@@ -1,0 +1,120 @@
+//! A request's way through the gateway.
+
+mod client;
+mod cors;
+mod exchange;
+mod forward;
+mod headers;
+mod id;
+mod normalise;
+mod relocate;
+
+use std::{convert::Infallible, pin::Pin, rc::Rc, sync::atomic::Ordering::Relaxed};
+
+use http::{Request, Response, StatusCode, request::Parts};
+use hyper::body::Incoming;
+
+pub(crate) use self::{client::Client, exchange::Exchange, headers::is_reserved, id::Ids};
+use crate::{
+    abuse, admission, identity,
+    listen::Connection,
+    refusal::{Code, Refusal},
+    reply::{self, Content, Reply},
+    upstream::Upload,
+    worker::Phase,
+};
+
+/// Short of memory, a worker still serves this many requests at once.
+const IN_FLIGHT_WHEN_SHORT: u32 = 64;
+
+type Handling = Pin<Box<dyn Future<Output = Result<Response<Reply>, Infallible>>>>;
+
+/// Boxed, so that a connection between requests holds no room for one.
+pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) -> Handling {
+    let mut exchange = Exchange::begin(connection, &request);
+    Box::pin(async move {
+        let (head, body) = request.into_parts();
+        let response = match phases(&mut exchange, head, body).await {
+            Ok(response) => response,
+            Err(refusal) => {
+                if let Some((hold, _seat)) = abuse::note_refusal(&exchange, &refusal) {
+                    tokio::time::sleep(hold.into()).await;
+                }
+                exchange.refuse(refusal)
+            }
+        };
+        Ok(reply::conclude(exchange, response).await)
+    })
+}
+
+async fn phases(
+    exchange: &mut Exchange,
+    mut head: Parts,
+    body: Incoming,
+) -> Result<Response<Content>, Refusal> {
+    let terms = exchange.terms.clone();
+    normalise::normalise(&mut head, exchange.stated_length)?;
+    if exchange.connection.entrance.settings.health.as_deref() == Some(head.uri.path()) {
+        return health(exchange);
+    }
+
+    let preflight = cors::preflight_method(&head);
+    let method = preflight.as_ref().unwrap_or(&head.method);
+    let (router, scheme) =
+        (&terms.site.setup.router, relocate::scheme_seen_by_client(exchange, &head));
+    let found = router.find(scheme, method, &head);
+    // Even a caller who is turned away at once gets the route's CORS headers, to read why.
+    exchange.route = found.as_ref().ok().map(|found| found.route);
+    screen(exchange)?;
+    let found = match found? {
+        found if preflight.is_none() => found,
+        found => match &terms.site.routes[found.route].cors {
+            Some(cors) => return cors::answer_preflight(cors, &head),
+            None => router.find(scheme, &head.method, &head)?,
+        },
+    };
+    exchange.route = Some(found.route);
+    let route = &terms.site.routes[found.route];
+    relocate::check(route, found)?;
+
+    identity::identify(exchange, route, &head.headers).await?;
+
+    let mut upload = Upload::new(body, exchange.max_body(route))?;
+    if route.reads_body {
+        Box::pin(upload.read_whole(exchange.connection.entrance.settings.timeout)).await?;
+    }
+    let upstream = route.upstream(|sticky| exchange.subject_for(sticky).digest);
+    admission::admit(exchange, route, &head, upload.whole(), upstream).await?;
+    abuse::note_served(exchange);
+
+    match (upstream, &route.settings.redirect) {
+        (Some(upstream), _) => forward::forward(exchange, route, upstream, head, upload).await,
+        (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, &head),
+        (None, None) => Err(Code::NotFound.because("This route leads nowhere.")),
+    }
+}
+
+fn health(exchange: &Exchange) -> Result<Response<Content>, Refusal> {
+    match exchange.worker().phase.get() {
+        Phase::Serving => Ok(Content::reply(StatusCode::OK, "ok\n".into())),
+        _ => Err(Code::Draining.because("This node is shutting down.")),
+    }
+}
+
+/// Turns away what must not cost any more work.
+fn screen(exchange: &Exchange) -> Result<(), Refusal> {
+    let (worker, now) = (exchange.worker(), exchange.started);
+    abuse::screen(exchange)?;
+    if exchange.connection.is_one_too_many {
+        let most = exchange.connection.entrance.settings.max_connections_per_address;
+        let message =
+            format!("Address {} has more than {most} connections open.", exchange.client.source);
+        return Err(Code::ConcurrencyLimitExceeded.because(message).until(now, now));
+    }
+    if worker.in_flight.get() > IN_FLIGHT_WHEN_SHORT
+        && worker.shared.is_short_of_memory.load(Relaxed)
+    {
+        return Err(Code::Overloaded.because("The gateway is overloaded.").until(now, now));
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! An upstream's reply body, which holds its connection until it ends.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use edge_limiter_limits::Micros;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{BodyError, Flight, pool::Lease};
+
+pub(crate) struct Download {
+    body: Incoming,
+    _lease: Lease,
+    flight: Flight,
+    /// Made only if the body ever keeps the client waiting.
+    silence: Option<Pin<Box<Sleep>>>,
+    is_silent: bool,
+}
+
+impl Download {
+    pub(super) fn new(body: Incoming, lease: Lease, flight: Flight) -> Self {
+        Self { body, _lease: lease, flight, silence: None, is_silent: false }
+    }
+
+    pub(crate) fn idle_timeout(&self) -> Micros {
+        self.flight.upstream.settings.idle_timeout
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            self.is_silent = false;
+            return Poll::Ready(frame.map(|frame| frame.map_err(BodyError::from)));
+        }
+        let deadline = Instant::now() + Duration::from(self.idle_timeout());
+        let was_silent = std::mem::replace(&mut self.is_silent, true);
+        let silence = self.silence.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if !was_silent {
+            silence.as_mut().reset(deadline);
+        }
+        silence.as_mut().poll(cx).map(|()| Some(Err("the upstream fell silent".into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
