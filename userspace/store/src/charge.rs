@@ -59,7 +59,16 @@ pub struct Decision {
 #[derive(Clone, Copy, Debug)]
 pub struct Receipt {
     pub at: Moment,
-    pub(crate) in_redis: bool,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// In this node's own counters: the embedded store, or an outage.
+    Memory,
+    /// On this node, from leases or a remembered refusal.
+    Node,
+    Redis,
 }
 
 impl Counter {

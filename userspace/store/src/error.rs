@@ -10,6 +10,8 @@ pub enum Error {
     Disk { path: PathBuf, source: redb::Error },
     #[error("{} has format {found}, and this version reads format {}; upgrade edge-limiter", path.display(), crate::FORMAT)]
     Format { path: PathBuf, found: u64 },
+    #[error("{} is damaged, or is not a state file; put a backup in its place, or move it away to start afresh", path.display())]
+    Corrupt { path: PathBuf, source: redb::Error },
     #[error("a stored record is damaged")]
     Damaged(#[from] serde_json::Error),
     #[error("Redis failed: {0}")]

@@ -84,6 +84,8 @@ impl Records {
 
     /// Saves all of `records` or none, as changed now.
     pub async fn write(&mut self, mut records: Vec<Record>) -> Result<Reach, Error> {
+        // This sets the clock by Redis's, and brings any change that these must count as later than.
+        let is_connected = self.exchange().await.is_ok();
         let now = self.clock.now();
         for record in &mut records {
             let before =
@@ -98,7 +100,8 @@ impl Records {
             self.unsent.extend(self.link.is_some().then(|| record.key.clone()));
             self.learn(record);
         }
-        Ok(if self.exchange().await.is_ok() { Reach::Everyone } else { Reach::ThisNode })
+        let is_sent = is_connected && self.exchange().await.is_ok();
+        Ok(if is_sent { Reach::Everyone } else { Reach::ThisNode })
     }
 
     /// Forgets what is due, and exchanges changes with the fleet.

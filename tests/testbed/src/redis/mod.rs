@@ -1,23 +1,32 @@
 //! Real Redis servers on loopback, each ended when it is dropped.
+//!
+//! `EDGE_LIMITER_TEST_REDIS` names another program to run in place of `redis-server`, such as
+//! `valkey-server`.
+
+mod cluster;
+mod relay;
+mod sentinel;
 
 use std::{
+    env,
     fs::{self, File},
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
     process::{Child, Command},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+pub use cluster::Cluster;
 use redis::FromRedisValue;
+pub use relay::Relay;
 use rustix::process::{Pid, Signal, kill_process};
+pub use sentinel::Sentinel;
 use tempfile::TempDir;
 
 /// One server. Started within `Namespace::enter`, it listens on that namespace's loopback.
 pub struct Redis {
     process: Child,
-    program: PathBuf,
     port: u16,
     folder: TempDir,
 }
@@ -29,22 +38,16 @@ impl Redis {
 
     /// `settings` are lines of `redis.conf`, in which `PORT` stands for the server's port.
     pub fn with(settings: &str) -> Result<Self> {
-        Self::of("redis-server", settings)
-    }
-
-    /// `program` is anything that reads `redis.conf`, such as `valkey-server`.
-    pub fn of(program: impl Into<PathBuf>, settings: &str) -> Result<Self> {
-        let (program, mut attempts) = (program.into(), 0);
+        let mut attempts = 0;
         loop {
             // These ports, and a cluster's 10,000 above them, are below those that the kernel hands
             // out, so a server that restarts finds its own still free.
             let (folder, port) = (tempfile::tempdir()?, fastrand::u16(10_000..22_000));
             let settings = settings.replace("PORT", &port.to_string());
-            let basics =
-                format!("bind 127.0.0.1\nport {port}\nsave \"\"\nenable-debug-command local");
+            let basics = format!("bind 127.0.0.1\nport {port}\nsave \"\"");
             fs::write(folder.path().join("redis.conf"), format!("{basics}\n{settings}\n"))?;
-            let process = spawn(&program, &folder)?;
-            let mut server = Self { process, program: program.clone(), port, folder };
+            let process = spawn(&folder)?;
+            let mut server = Self { process, port, folder };
             attempts += 1;
             match server.wait_until_ready() {
                 Err(_) if attempts < 10 && server.log().contains("already in use") => {}
@@ -76,6 +79,18 @@ impl Redis {
         words.query(&mut self.connection()?).with_context(|| format!("`{command}` failed"))
     }
 
+    /// One field of `INFO`, or nothing if it has no such field.
+    pub fn info(&self, field: &str) -> Result<String> {
+        let info: String = self.query("INFO ALL")?;
+        let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        Ok(value.unwrap_or_default().to_owned())
+    }
+
+    /// How many times the counter script has been called.
+    pub fn script_calls(&self) -> Result<u64> {
+        Ok(self.info("cmdstat_evalsha")?.split(['=', ',']).nth(1).unwrap_or("0").parse()?)
+    }
+
     /// Stops the process with SIGSTOP: its sockets stay open and nothing answers.
     pub fn freeze(&self) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.process), Signal::STOP)?)
@@ -95,7 +110,7 @@ impl Redis {
     /// Kills the server and starts it again on the same port, with the same files.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
-        self.process = spawn(&self.program, &self.folder)?;
+        self.process = spawn(&self.folder)?;
         self.wait_until_ready()
     }
 
@@ -107,7 +122,7 @@ impl Redis {
     fn wait_until_ready(&mut self) -> Result<()> {
         wait_for("Redis to start", || {
             if self.process.try_wait()?.is_some() {
-                bail!("{} ended at once:\n{}", self.program.display(), self.log());
+                bail!("Redis ended at once:\n{}", self.log());
             }
             Ok(["Ready to accept", "Sentinel ID"].iter().any(|line| self.log().contains(line)))
         })
@@ -120,13 +135,15 @@ impl Drop for Redis {
     }
 }
 
-fn spawn(program: &PathBuf, folder: &TempDir) -> Result<Child> {
+fn spawn(folder: &TempDir) -> Result<Child> {
+    let program = env::var("EDGE_LIMITER_TEST_REDIS").unwrap_or_else(|_| "redis-server".to_owned());
+    let is_sentinel =
+        fs::read_to_string(folder.path().join("redis.conf"))?.contains("sentinel monitor");
     let log = File::create(folder.path().join("log"))?;
-    let mut command = Command::new(program);
-    command.arg("redis.conf").current_dir(folder).stderr(log.try_clone()?).stdout(log);
-    command.spawn().with_context(|| {
-        format!("cannot start {}, which `cargo xtask test` installs", program.display())
-    })
+    let mut command = Command::new(&program);
+    command.arg("redis.conf").args(is_sentinel.then_some("--sentinel")).current_dir(folder);
+    let child = command.stderr(log.try_clone()?).stdout(log).spawn();
+    child.with_context(|| format!("cannot start {program}; `cargo xtask test` installs Redis"))
 }
 
 fn wait_for(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {

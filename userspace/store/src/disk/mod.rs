@@ -153,6 +153,10 @@ impl Disk {
         };
         attempt().map_err(|source| match source {
             redb::Error::DatabaseAlreadyOpen => Error::InUse { path: self.path.clone() },
+            redb::Error::Corrupted(_) => Error::Corrupt { path: self.path.clone(), source },
+            redb::Error::Io(ref error) if error.kind() == std::io::ErrorKind::InvalidData => {
+                Error::Corrupt { path: self.path.clone(), source }
+            }
             source => Error::Disk { path: self.path.clone(), source },
         })
     }

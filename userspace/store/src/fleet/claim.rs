@@ -4,7 +4,11 @@ use edge_limiter_limits::{Micros, Moment};
 use smallvec::SmallVec;
 
 use super::{Fleet, ask::Verdict, tab::Tab};
-use crate::{Charge, Decision, Outcomes, Receipt, charge::Family, redis::Terms};
+use crate::{
+    Charge, Decision, Outcomes, Receipt,
+    charge::{Family, Place},
+    redis::Terms,
+};
 
 /// A request that Redis must be asked about, with the leased units that are set aside for it.
 /// Dropping it gives them back.
@@ -85,7 +89,7 @@ impl<'a> Claim<'a> {
         Decision {
             admitted,
             outcomes: outcomes.collect(),
-            receipt: Receipt { at, in_redis: true },
+            receipt: Receipt { at, place: Place::Redis },
             slots,
         }
     }
@@ -147,5 +151,5 @@ fn resolve(tab: &mut Tab, charge: &Charge, part: &mut Part, is_spent: bool) {
 }
 
 fn local(admitted: bool, outcomes: Outcomes, at: Moment) -> Decision {
-    Decision { admitted, outcomes, receipt: Receipt { at, in_redis: true }, slots: None }
+    Decision { admitted, outcomes, receipt: Receipt { at, place: Place::Node }, slots: None }
 }

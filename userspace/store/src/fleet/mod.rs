@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 use crate::{
     Charge, Clock, Decision, Error, Receipt, RedisOptions,
-    charge::Family,
+    charge::{Family, Place},
     redis::{Line, Link, Operation, REPORT_WITHIN, Reply, Request, Terms},
     slots::Occupied,
 };
@@ -119,7 +119,7 @@ impl Fleet {
         let changed = charges.iter().zip(changes.iter().copied());
         let changed = changed
             .filter(|(charge, change)| *change != 0 && charge.counter.family != Family::Slots);
-        if !receipt.in_redis {
+        if receipt.place == Place::Memory {
             return changed
                 .for_each(|(charge, change)| self.adjust_alone(charge, change, receipt.at));
         }

@@ -11,7 +11,10 @@ use ledger::Ledger;
 use shard::Keyed;
 pub(crate) use shard::{SHARDS, Shards, shard_of};
 
-use crate::{Charge, Decision, HeldSlots, Outcomes, Receipt, charge::Family};
+use crate::{
+    Charge, Decision, HeldSlots, Outcomes, Receipt,
+    charge::{Family, Place},
+};
 
 /// One limit's state for every subject.
 pub(crate) enum Table {
@@ -138,7 +141,7 @@ pub(crate) fn decide(charges: &[Charge], admissible: bool, now: Moment) -> Decis
     Decision {
         admitted,
         outcomes: round.outcomes,
-        receipt: Receipt { at: now, in_redis: false },
+        receipt: Receipt { at: now, place: Place::Memory },
         slots,
     }
 }

@@ -107,7 +107,7 @@ impl Lane {
                 .as_ref()
                 .map(|(values, _)| &values[..])
             {
-                Ok([Value::ServerError(error)]) if UNWELL.contains(&error.code()) => {}
+                Ok([Value::ServerError(error)]) if !matches!(error.code(), "MOVED" | "ASK") => {}
                 Ok(_) => return tracing::info!("Redis at {} answers again", self.server.address()),
                 Err(_) => {}
             }
@@ -246,6 +246,8 @@ impl Courier {
                 self.report_down(&Error::Redis(error.clone().into()));
                 link.route_after_refresh(job);
             }
+            // The script could not even start: this Redis is too old, or the user may not run it.
+            _ if job.request().is_some() => self.report_down(&Error::Redis(error.clone().into())),
             _ => self.answer(job, Value::ServerError(error.clone()), 0),
         }
     }

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use edge_limiter_limits::{Digest, Moment};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
-use tokio::{sync::oneshot, task::JoinHandle, time::Instant};
+use tokio::{
+    sync::oneshot::{self, error::TryRecvError},
+    task::JoinHandle,
+    time::Instant,
+};
 
 use super::{
     Health, Line, Operation, PATIENCE, RedisOptions, Reply, Request,
@@ -200,7 +204,14 @@ impl Link {
         deadline: Instant,
         patience: Duration,
     ) -> Result<(Value, Origin), Error> {
-        match tokio::time::timeout_at(deadline, self.submit(slot, work)).await {
+        let mut answered = self.submit(slot, work);
+        // In an outage every request comes this way, so it does not even set a timer.
+        match answered.try_recv() {
+            Ok(answer) => return answer,
+            Err(TryRecvError::Closed) => return Err(self.directory().unreachable()),
+            Err(TryRecvError::Empty) => {}
+        }
+        match tokio::time::timeout_at(deadline, answered).await {
             Ok(answer) => answer.unwrap_or_else(|_| Err(self.directory().unreachable())),
             Err(_) => Err(Error::Timeout(patience)),
         }
