@@ -3,7 +3,17 @@
 use anyhow::{Result, bail};
 use xshell::Shell;
 
-use crate::host;
+use crate::host::{self, Tool};
+
+const HTTP_PEERS: &[Tool] = &[
+    ("h2load", "nghttp2-client"),
+    ("haproxy", "haproxy"),
+    ("nginx", "nginx"),
+    ("redis-server", "redis-server"),
+    ("wrk", "wrk"),
+    ("/usr/lib/nginx/modules/ngx_http_lua_module.so", "libnginx-mod-http-lua"),
+    ("/usr/share/lua/5.1/nginx/redis.lua", "lua-nginx-redis"),
+];
 
 pub(crate) fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     match arguments.split_first() {
@@ -24,8 +34,15 @@ fn packets(shell: &Shell, arguments: &[String]) -> Result<()> {
 }
 
 fn http(shell: &Shell, arguments: &[String]) -> Result<()> {
-    host::install(shell, &[("nginx", "nginx"), ("wrk", "wrk"), ("haproxy", "haproxy")])?;
+    host::install(shell, &[&host::NETWORK_TOOLS, HTTP_PEERS].concat())?;
+    let traefik = host::find_or_fetch(shell, "traefik")?;
+    if traefik.is_none() {
+        eprintln!("Traefik is left out. To measure it too, install it or micromamba.");
+    }
     let binary = host::build_release(shell, "edge-limiter")?;
     let bench = host::build_release(shell, "edge-limiter-bench-http")?;
-    Ok(shell.cmd(bench).arg("--binary").arg(binary).args(arguments).quiet().run()?)
+    // One scenario makes a private network and attaches the filter.
+    let bench = host::as_root(shell, bench)?.arg("--binary").arg(binary);
+    let traefik = traefik.iter().flat_map(|path| ["--traefik".as_ref(), path.as_os_str()]);
+    Ok(bench.args(traefik).args(arguments).quiet().run()?)
 }

@@ -1,6 +1,10 @@
 //! Starts the product, or the demonstration, and talks to it.
 
-use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{
+    os::unix::{net::UnixStream, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
@@ -12,15 +16,15 @@ const STATE_DIR_VARIABLE: &str = "EDGE_LIMITER_STATE_DIR";
 
 pub(crate) fn run(shell: &Shell, arguments: &[String]) -> Result<()> {
     let binary = host::build_release(shell, "edge-limiter")?;
-    let state_dir = state_dir(shell);
     if arguments.iter().any(|argument| argument.split('=').next() == Some("--iface")) {
-        let state_dir = format!("{STATE_DIR_VARIABLE}={}", state_dir.display());
+        let state_dir = format!("{STATE_DIR_VARIABLE}={}", state_dir(shell).display());
         return hand_over(
             host::as_root(shell, "env")?.arg(state_dir).arg(binary).arg("run").args(arguments),
         );
     }
     host::install(shell, &host::NETWORK_TOOLS)?;
     let demo = host::as_root(shell, host::build_release(shell, "edge-limiter-demo")?)?;
+    let state_dir = demo_state_dir(shell);
     hand_over(demo.arg("--binary").arg(binary).arg("--state-dir").arg(state_dir).args(arguments))
 }
 
@@ -28,7 +32,19 @@ pub(crate) fn control(shell: &Shell, arguments: &[String]) -> Result<()> {
     // An instance runs the binary as it was built, and a rebuild would only delay the command.
     let binary = host::target_dir(shell).join("release/edge-limiter");
     let binary = if binary.exists() { binary } else { host::build_release(shell, "edge-limiter")? };
-    hand_over(shell.cmd(binary).args(arguments).env(STATE_DIR_VARIABLE, state_dir(shell)))
+    let demo = demo_state_dir(shell);
+    let state_dir = if has_live_socket(&demo) { demo } else { state_dir(shell) };
+    hand_over(shell.cmd(binary).args(arguments).env(STATE_DIR_VARIABLE, state_dir))
+}
+
+fn has_live_socket(folder: &Path) -> bool {
+    let mut files = folder.read_dir().into_iter().flatten().flatten();
+    files.any(|file| UnixStream::connect(file.path()).is_ok())
+}
+
+/// Apart from the other, so that the demonstration's keys and bans never reach a real instance.
+fn demo_state_dir(shell: &Shell) -> PathBuf {
+    state_dir(shell).with_extension("demo")
 }
 
 /// One for each checkout. It is outside the checkout because a Unix socket's path must be short,

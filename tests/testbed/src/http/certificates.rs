@@ -67,7 +67,7 @@ impl Authority {
         })
     }
 
-    fn roots(&self) -> Result<RootCertStore> {
+    pub fn roots(&self) -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone())?;
         Ok(roots)

@@ -1,0 +1,34 @@
+//! A scenario starts its contenders and hands them, with a load, to [`Bench::compare`].
+
+mod flooding;
+mod idle;
+mod latency;
+mod policy;
+mod protocols;
+mod proxying;
+mod refusals;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+
+type Scenario = fn(&Bench) -> Result<()>;
+
+pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
+    ("real-job", policy::real_job),
+    ("many-tokens", policy::many_tokens),
+    ("embedded", policy::embedded),
+    ("plain", proxying::plain),
+    ("refusal", refusals::run),
+    ("fixed-rate", latency::fixed_rate),
+    ("neighbour", latency::neighbour),
+    ("reconnecting", flooding::run),
+    ("tls", proxying::tls),
+    ("handshakes", protocols::handshakes),
+    ("http2", protocols::http2),
+    ("large", proxying::large),
+    ("grpc", protocols::grpc),
+    ("websocket", protocols::websocket),
+    ("routes", proxying::routes),
+    ("idle", idle::run),
+];
