@@ -38,7 +38,8 @@ pub enum Event {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Cause {
     Credentials,
     Limit { name: String, plan: Option<String>, org: Option<String>, numbers: Numbers },

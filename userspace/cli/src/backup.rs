@@ -1,0 +1,57 @@
+//! `state export` and `state import`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use edge_limiter_control::{
+    Done,
+    commands::{Export, Import},
+};
+
+use crate::arguments::Common;
+
+pub(crate) fn export(common: &Common, file: Option<&Path>) -> Result<()> {
+    let mut json = common.client()?.send::<Export>(Vec::new())?;
+    json.push(b'\n');
+    let Some(file) = file.filter(|file| *file != "-") else {
+        return Ok(io::stdout().write_all(&json)?);
+    };
+
+    // Written aside first, so that a full disk does not cost the last backup.
+    let aside = file.with_added_extension(format!("{}.part", std::process::id()));
+    let write = || {
+        let mut output = File::options().write(true).create_new(true).mode(0o600).open(&aside)?;
+        output
+            .write_all(&json)
+            .and_then(|()| output.sync_all())
+            .and_then(|()| fs::rename(&aside, file))
+    };
+    let is_special = fs::symlink_metadata(file).is_ok_and(|existing| !existing.is_file());
+    let written = if is_special {
+        fs::write(file, &json)
+    } else {
+        write().inspect_err(|_| drop(fs::remove_file(&aside)))
+    };
+    written.with_context(|| format!("cannot write {}", file.display()))?;
+    common.print(&Done { message: format!("Wrote {}.", file.display()), notes: Vec::new() })
+}
+
+pub(crate) fn import(common: &Common, file: Option<&Path>) -> Result<()> {
+    let file = file.filter(|file| *file != "-");
+    let name = file.map_or("standard input".into(), Path::to_string_lossy);
+    let mut json = Vec::new();
+    let read = match file {
+        Some(file) => File::open(file).and_then(|mut file| file.read_to_end(&mut json)),
+        None => io::stdin().read_to_end(&mut json),
+    };
+    read.with_context(|| format!("cannot read {name}"))?;
+    let import: Import =
+        serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json))
+            .with_context(|| format!("{name} is not a whole file from `state export`, in UTF-8"))?;
+    common.ask(import)
+}

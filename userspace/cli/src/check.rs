@@ -1,0 +1,49 @@
+//! `check`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use edge_limiter_config::{Config, Flags, PlanSummary};
+use serde::Serialize;
+
+use crate::{
+    arguments::{Common, DEFAULT_FILE},
+    show::{Page, Show},
+};
+
+#[derive(Serialize)]
+struct Checked {
+    file: PathBuf,
+    plans: Vec<PlanSummary>,
+    warnings: Vec<String>,
+}
+
+pub(crate) fn check(common: &Common) -> Result<()> {
+    let file = common.config_file();
+    let file = file
+        .with_context(|| format!("there is no {DEFAULT_FILE} here; name a file with --config"))?;
+    let config = Config::load(Some(file), Flags::default())?;
+    edge_limiter_control::validate(&config)?;
+    let warnings = config.warnings.iter().map(ToString::to_string).collect();
+    common.print(&Checked { file: file.to_owned(), plans: config.summaries(), warnings })
+}
+
+impl Show for Checked {
+    fn show(&self, page: &mut Page) {
+        page.line(format_args!("{} is valid.", self.file.display()));
+        for summary in self.plans.iter().filter(|summary| !summary.limits.is_empty()) {
+            page.heading(match (&summary.plan, summary.is_default) {
+                (Some(plan), true) => format!("Plan {plan} (the default)"),
+                (Some(plan), false) => format!("Plan {plan}"),
+                (None, _) if self.plans.len() > 1 => "Callers on no plan".to_owned(),
+                (None, _) => "Limits".to_owned(),
+            });
+            let limits =
+                summary.limits.iter().map(|(name, sentence)| format!("  - {sentence} [{name}]"));
+            limits
+                .chain(summary.costs.iter().map(|cost| format!("  - {cost}")))
+                .for_each(|line| page.line(line));
+        }
+        page.warnings(&self.warnings);
+    }
+}

@@ -1,0 +1,123 @@
+//! Replies as people read them. All text reaches the terminal through a [`Page`], which escapes it.
+
+mod accounts;
+mod lists;
+mod status;
+mod usage;
+
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, Write},
+};
+
+use anyhow::Result;
+use comfy_table::{Table, presets::NOTHING};
+use edge_limiter_control::Done;
+use edge_limiter_limits::Moment;
+use serde::Serialize;
+
+pub(crate) use self::{status::status, usage::usage_as_csv};
+use crate::arguments::Common;
+
+pub(crate) trait Show: Serialize {
+    fn show(&self, page: &mut Page);
+}
+
+#[derive(Default)]
+pub(crate) struct Page(String);
+
+impl Common {
+    pub(crate) fn print(&self, reply: &impl Show) -> Result<()> {
+        let mut output = BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer_pretty(&mut output, reply).map_err(io::Error::from)?;
+            writeln!(output)?;
+        } else {
+            let mut page = Page::default();
+            reply.show(&mut page);
+            output.write_all(page.text().as_bytes())?;
+        }
+        Ok(output.flush()?)
+    }
+}
+
+impl Page {
+    pub(crate) fn text(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn line(&mut self, text: impl Display) {
+        self.0 += &plain(&text.to_string());
+        self.0.push('\n');
+    }
+
+    pub(crate) fn heading(&mut self, text: impl Display) {
+        self.gap();
+        self.line(text);
+    }
+
+    pub(crate) fn warnings(&mut self, warnings: &[String]) {
+        if !warnings.is_empty() {
+            self.gap();
+        }
+        warnings.iter().for_each(|warning| self.line(format_args!("warning: {warning}")));
+    }
+
+    /// Leaves out the columns that are empty, and a table without rows.
+    pub(crate) fn table<const N: usize>(
+        &mut self,
+        titles: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let rows: Vec<_> = rows.into_iter().collect();
+        let used: Vec<_> =
+            (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+        if used.is_empty() {
+            return;
+        }
+        let mut table = Table::new();
+        table.load_style(NOTHING).set_header(used.iter().map(|&column| titles[column]));
+        table.add_rows(rows.iter().map(|row| used.iter().map(|&column| plain(&row[column]))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        self.gap();
+        self.0 += &table.trim_fmt();
+        self.0.push('\n');
+    }
+
+    fn gap(&mut self) {
+        if !self.0.is_empty() {
+            self.0.push('\n');
+        }
+    }
+}
+
+impl Show for Done {
+    fn show(&self, page: &mut Page) {
+        page.line(&self.message);
+        self.notes.iter().for_each(|note| page.line(format_args!("note: {note}")));
+    }
+}
+
+/// Spells out the characters that would move a terminal's cursor or reorder its text.
+pub(crate) fn plain(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\0'..' ' | '\x7f'..'\u{a0}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                plain.extend(character.escape_default());
+            }
+            _ => plain.push(character),
+        }
+    }
+    plain
+}
+
+/// A value's text, or none.
+pub(crate) fn cell(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// To the second.
+pub(crate) fn time(moment: Moment) -> String {
+    Moment::from_seconds(moment.seconds()).to_string()
+}

@@ -1,0 +1,28 @@
+//! Why a start, a reload or a command failed.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// What was asked cannot be done. The text names the remedy.
+    #[error("{0}")]
+    Mistake(String),
+    #[error(transparent)]
+    Config(#[from] edge_limiter_config::Problem),
+    #[error(transparent)]
+    Gateway(#[from] edge_limiter_gateway::Error),
+    #[error(transparent)]
+    Kernel(#[from] edge_limiter_kernel::Error),
+    #[error(transparent)]
+    Store(#[from] edge_limiter_store::Error),
+}
+
+/// Returns an [`Error::Mistake`] with this message.
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::Error::Mistake(format!($($message)*))) };
+}
+pub(crate) use refuse;
+
+/// An error and its sources on one line.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
