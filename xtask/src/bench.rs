@@ -17,10 +17,13 @@ const HTTP_PEERS: &[Tool] = &[
 
 pub(crate) fn bench(shell: &Shell, arguments: &[String]) -> Result<()> {
     match arguments.split_first() {
-        None => packets(shell, &[]).and_then(|()| http(shell, &[])),
+        None => [packets, decisions, http].iter().try_for_each(|bench| bench(shell, &[])),
         Some((name, rest)) if name == "packets" => packets(shell, rest),
+        Some((name, rest)) if name == "decisions" => decisions(shell, rest),
         Some((name, rest)) if name == "http" => http(shell, rest),
-        Some((name, _)) => bail!("there is no benchmark `{name}`; choose `packets` or `http`"),
+        Some((name, _)) => {
+            bail!("there is no benchmark `{name}`; choose `packets`, `decisions` or `http`")
+        }
     }
 }
 
@@ -31,6 +34,12 @@ fn packets(shell: &Shell, arguments: &[String]) -> Result<()> {
     )?;
     let bench = host::build_release(shell, "edge-limiter-bench-packets")?;
     Ok(host::as_root(shell, bench)?.args(arguments).quiet().run()?)
+}
+
+fn decisions(shell: &Shell, arguments: &[String]) -> Result<()> {
+    host::install(shell, &[("redis-server", "redis-server")])?;
+    let bench = host::build_release(shell, "edge-limiter-bench-decisions")?;
+    Ok(shell.cmd(bench).args(arguments).quiet().run()?)
 }
 
 fn http(shell: &Shell, arguments: &[String]) -> Result<()> {

@@ -154,6 +154,7 @@ impl Config {
         (listeners.chain(upstreams).chain(keys.flatten()))
             .chain(&mut self.trusted_proxies.files)
             .chain(&mut self.kernel.block_files)
+            .chain(self.store.files())
     }
 }
 

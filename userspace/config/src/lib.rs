@@ -34,6 +34,6 @@ pub use route::{
     Route, RouteAuth, Scheme, Segment, Split, Sticky, UsageSource,
 };
 pub use secret::Secret;
-pub use store::Store;
+pub use store::{Sentinel, Store};
 pub use units::Size;
 pub use upstream::{Endpoint, HealthCheck, Protocol, Retries, Upstream};
