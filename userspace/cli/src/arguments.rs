@@ -63,6 +63,7 @@ pub(crate) enum Action {
     #[command(subcommand)]
     Keys(KeysAction),
     /// Show what has been used of the limits
+    #[group(skip)]
     Usage {
         #[command(flatten)]
         command: Usage,
@@ -114,5 +115,15 @@ pub(crate) enum StateAction {
 impl Common {
     pub(crate) fn config_file(&self) -> Option<&Path> {
         self.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_is_well_formed() {
+        super::Arguments::command().debug_assert();
     }
 }

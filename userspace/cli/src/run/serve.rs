@@ -59,6 +59,8 @@ pub(super) fn serve(
 }
 
 fn announce(control: &Control, report: &Report) {
+    // Past the queue, so that these lines come before `ready`.
+    let _log = super::log::directly(false);
     report.config.iter().for_each(|file| tracing::info!("configuration: {}", file.display()));
     report.warnings.iter().for_each(|warning| tracing::warn!("{}", plain(warning)));
     if !report.changes.is_empty() {
