@@ -78,5 +78,5 @@ pub(super) fn header_for(name: &str) -> Option<HeaderValue> {
     let is_plain = (1..=LONGEST_NAME).contains(&name.len())
         && name.trim() == name
         && !name.contains(char::is_control);
-    is_plain.then(|| name.parse().ok())?
+    is_plain.then(|| HeaderValue::from_bytes(name.as_bytes()).ok())?
 }
