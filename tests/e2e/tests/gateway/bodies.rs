@@ -66,14 +66,17 @@ fn old_and_pipelining_clients_are_served() -> Result<()> {
 #[test]
 fn a_client_that_expects_100_is_told_to_go_on_only_if_admitted() -> Result<()> {
     let gateway = Gateway::start("limits: {address: {per: ip, rate: 1/day}}")?;
-    for expected in ["HTTP/1.1 100", "HTTP/1.1 429"] {
-        let (mut socket, mut start) = (gateway.client().socket()?, [0; 12]);
-        socket.write_all(
-            b"PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n",
-        )?;
+    let ask = || {
+        let head = "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n";
+        let (mut socket, mut start) = (gateway.client().preamble(head).socket()?, [0; 12]);
         socket.read_exact(&mut start)?;
-        assert_eq!(str::from_utf8(&start)?, expected);
-    }
+        anyhow::Ok((status_of(str::from_utf8(&start)?), socket))
+    };
+    let (status, mut admitted) = ask()?;
+    assert_eq!(status, 100);
+    admitted.write_all(b"ab")?;
+    eventually("the body to arrive", || Ok(gateway.api.requests() == 1))?;
+    assert_eq!(ask()?.0, 429);
     Ok(())
 }
 

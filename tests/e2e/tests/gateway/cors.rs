@@ -5,20 +5,19 @@ use std::process::Command;
 use edge_limiter_e2e::{Gateway, Result, json, output, token};
 use edge_limiter_testbed::http::{Server, Site, whole};
 
-const PAGE: &str = "<script>
-async function call(headers) {
-  try {
-    const reply = await fetch('GATEWAY/orders', {method: 'PUT', headers});
-    const code = (await reply.json()).error?.code;
-    const seen = ['retry-after', 'ratelimit-remaining', 'x-request-id'].filter(name => reply.headers.has(name));
-    return [reply.status, code, ...seen].filter(Boolean).join(' ');
-  } catch {
-    return 'blocked';
-  }
+/// Synchronous requests, so that they are over when the page has loaded.
+const PAGE: &str = "<body><script>
+function call(token) {
+  const request = new XMLHttpRequest();
+  request.open('PUT', 'GATEWAY/orders', false);
+  if (token) request.setRequestHeader('authorization', 'Bearer ' + token);
+  try { request.send(); } catch { return 'blocked'; }
+  const names = ['retry-after', 'ratelimit-remaining', 'x-request-id'];
+  const seen = names.filter(name => request.getResponseHeader(name));
+  return [request.status, JSON.parse(request.response).error?.code, ...seen].filter(Boolean).join(' ');
 }
-const signedIn = {authorization: 'Bearer TOKEN'};
-(async () => document.body.innerText = [await call(signedIn), await call(signedIn), await call({})].join('; '))();
-</script><body>";
+document.body.innerText = ['TOKEN', 'TOKEN', null].map(call).join('; ');
+</script>";
 
 /// The page at `url` once its scripts have run. Chromium can look up no name but `localhost`.
 pub(crate) fn chromium(gateway: &Gateway, url: &str) -> Result<String> {
@@ -26,7 +25,7 @@ pub(crate) fn chromium(gateway: &Gateway, url: &str) -> Result<String> {
     command.args(
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
          --disable-component-update --disable-sync --no-proxy-server --ignore-certificate-errors \
-         --virtual-time-budget=30000 --dump-dom"
+         --dump-dom"
             .split_whitespace(),
     );
     command.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");

@@ -21,8 +21,12 @@ use crate::{
 /// A second request with the same fingerprints is refused with a message that names them.
 const LIMITS: &str =
     "limits: {both: {per: [ja3, ja4], rate: 1/day}, wide: {per: ip, rate: 100/day}}";
-const ASKS_AGAIN: &str =
-    "<body><script>fetch('/').then(r=>r.text()).then(t=>document.body.innerText=t)</script>";
+const ASKS_AGAIN: &str = "<body><script>
+const request = new XMLHttpRequest();
+request.open('GET', '/', false);
+request.send();
+document.body.innerText = request.response;
+</script>";
 
 /// Passes a few connections on, and reports each one's first record.
 fn relay(to: SocketAddr) -> Result<(u16, Receiver<Vec<u8>>)> {

@@ -94,7 +94,8 @@ fn a_claim_stays_text_in_a_header() -> Result<()> {
     let reply = gateway.user("ada\r\nx-admin: yes", "acme").get("/")?;
     assert!(matches!(reply.status, 200 | 401), "{reply:?}");
     assert!(gateway.api.received().iter().all(|echo| echo.header("x-admin").is_none()));
-    assert_eq!(gateway.user("zoë", "Åland 株式会社").get("/")?.status, 200);
+    let echo = gateway.user("zoë", "Åland 株式会社").get("/")?.echo()?;
+    assert_eq!(echo.header("x-org-id").as_deref(), Some("Åland 株式会社"));
     Ok(())
 }
 

@@ -62,7 +62,7 @@ fn every_error_of_the_gateways_has_one_shape() -> Result<()> {
     )?;
     let client = gateway.client();
     let mut replies = vec![
-        (400, client.get("/small/..;/guarded")?),
+        (400, client.get("/small%zz")?),
         (401, client.get("/guarded")?),
         (404, client.get("/nowhere")?),
         (413, client.call("POST", "/small").body(vec![0; 2000]).send()?),

@@ -17,7 +17,7 @@ fn no_spelling_of_a_guarded_path_gets_past_its_route() -> Result<()> {
     let gateway = Gateway::start(GUARDED)?;
     let spellings = r"
         /admin /admin/ //admin /admin// /./admin /admin/. /a/../admin /../admin /admin/x/.. /admin?x
-        /%61dmin /%61%64%6D%69%6e /a/%2e%2e/admin /a/.%2E/admin /%2e/admin /a//../admin /a/b//../../admin
+        /%61dmin /%61%64%6D%69%6e /a/%2e%2e/admin /a/.%2E/admin /%2e/admin /ADMIN /Internal/Staff
         /admin;x=1 /admin; /;/admin /a/..;/admin /a/..;x/admin /.;/admin /admin/;x
         /\admin /admin\ /a\..\admin /a%5C..%5Cadmin /%5cadmin /a/..\admin
         /%2Fadmin /admin%2F /a%2F..%2Fadmin /a/..%2fadmin /a/%2e%2e%2fadmin /admin#x
@@ -65,6 +65,8 @@ fn dot_segments_are_resolved_before_forwarding() -> Result<()> {
     let gateway = Gateway::start(GUARDED)?;
     let ada = gateway.user("ada", "acme");
     assert_eq!(ada.get("/a/../admin?x=/../y")?.echo()?.target, "/admin?x=/../y");
+    // A server that merges slashes first would read the path that was sent as /admin.
+    assert_eq!(gateway.client().get("/a//../admin")?.echo()?.target, "/a/admin");
     assert_eq!(gateway.client().get("/admin/../public")?.echo()?.target, "/public");
     Ok(())
 }
@@ -81,9 +83,15 @@ fn every_spelling_spends_the_same_limit() -> Result<()> {
           wide: {per: ip, rate: 1000/day}",
     )?;
     assert_eq!(gateway.client().get("/users/ada")?.status, 200);
-    for target in ["/users/ada/", "//users/ada", "/%75sers/ada", "/users/%61da", "/x/../users/ada"]
-    {
-        assert_eq!(gateway.client().get(target)?.status, 429, "{target}");
+    for (target, status) in [
+        ("/%75sers/ada", 429),
+        ("/users/%61da", 429),
+        ("/x/../users/ada", 429),
+        // Some servers read these as the first route's, and some as the second's.
+        ("/users/ada/", 400),
+        ("//users/ada", 400),
+    ] {
+        assert_eq!(gateway.client().get(target)?.status, status, "{target}");
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use edge_limiter_e2e::{Gateway, Result};
-use edge_limiter_testbed::{eventually, process::Usage};
+use edge_limiter_testbed::{eventually, http::Stream, process::Usage};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::status_of;
@@ -181,10 +181,19 @@ fn a_storm_of_http2_resets_does_not_hold_up_a_normal_client() -> Result<()> {
 #[test]
 fn past_its_memory_it_sheds_new_requests_and_finishes_the_rest() -> Result<()> {
     let gateway = Gateway::start("max_memory: 1MiB")?;
-    let under_way = gateway.client().call("GET", "/?hold=head").start()?;
-    gateway.api.wait_until_holding(1)?;
-    eventually("shedding", || Ok(gateway.client().get("/")?.status == 503))?;
+    gateway.wait_for_log("shedding load")?;
+    let mut under_way = Vec::new();
+    while gateway.client().get("/")?.status != 503 {
+        assert!(under_way.len() < 900, "nothing is shed");
+        under_way.push(gateway.client().call("GET", "/?hold=head").start()?);
+        eventually("it to be held or shed", || {
+            Ok(gateway.api.held() == under_way.len() || under_way.iter().any(Stream::is_answered))
+        })?;
+        under_way.retain(|call| !call.is_answered());
+    }
     gateway.api.release();
-    assert_eq!(under_way.finish()?.status, 200);
+    for call in under_way {
+        assert_eq!(call.finish()?.status, 200);
+    }
     eventually("service again", || Ok(gateway.client().get("/")?.status == 200))
 }

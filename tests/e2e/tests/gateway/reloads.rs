@@ -1,6 +1,7 @@
 //! Reloads, shutdowns and restarts that fail no request.
 
 use std::{
+    io::Read,
     net::TcpListener,
     os::fd::OwnedFd,
     process::{Command, Stdio},
@@ -96,7 +97,7 @@ fn a_shutdown_warns_the_load_balancer_and_finishes_what_is_under_way() -> Result
     )?;
     let (balancer, ada) = (gateway.client(), gateway.user("ada", "acme"));
     assert_eq!((balancer.get("/healthz")?.status, gateway.api.requests()), (200, 0));
-    let _idle = [ada.connect()?, ada.http2().connect()?];
+    let (mut idle, _idle_http2) = (balancer.socket()?, ada.http2().connect()?);
     let under_way = [
         ada.call("GET", "/?hold=head&part=ab").start()?,
         ada.call("GET", "/?hold=body&part=a&part=b").start()?,
@@ -107,7 +108,7 @@ fn a_shutdown_warns_the_load_balancer_and_finishes_what_is_under_way() -> Result
     gateway.signal(Signal::TERM)?;
     eventually("the health path to say so", || Ok(balancer.get("/healthz")?.status == 503))?;
     assert_eq!(ada.get("/")?.status, 200);
-    eventually("the listener to close", || Ok(balancer.socket().is_err()))?;
+    assert_eq!(idle.read(&mut [0])?, 0, "an idle connection is closed once the notice is over");
     gateway.api.release();
     for call in under_way {
         assert_eq!(call.finish()?.body, "ab");
