@@ -109,7 +109,7 @@ impl Gateway {
         self.0.access.set_lists(lists);
     }
 
-    /// Private and loopback addresses are spared, since public lists name them too.
+    /// The host's own networks must already be cut out of them.
     pub fn set_block_files(&self, networks: Vec<IpNet>) {
         self.0.access.set_block_files(networks);
     }

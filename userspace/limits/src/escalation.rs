@@ -201,7 +201,7 @@ impl Offender {
 }
 
 /// Loopback, RFC 1918, carrier NAT, link-local and unique-local addresses.
-pub fn is_internal(address: IpAddr) -> bool {
+fn is_internal(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => {
             let carrier_nat = matches!(v4.octets(), [100, 64..128, ..]);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use edge_limiter_limits::{Moment, Source, escalation::is_internal};
+use edge_limiter_limits::{Moment, Source};
 use ipnet::IpNet;
 
 use crate::Map;
@@ -70,8 +70,7 @@ impl Access {
         }
         let [is_allowed, is_listed, is_proxy] =
             self.lists.load().each_ref().map(|list| list.contains(address));
-        let is_in_file =
-            !is_proxy && !is_internal(address) && self.block_files.load().contains(address);
+        let is_in_file = !is_proxy && self.block_files.load().contains(address);
         Standing {
             as_of,
             is_allowed,
