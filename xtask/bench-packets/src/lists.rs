@@ -13,7 +13,7 @@ use edge_limiter_kernel::{MAX_BLOCK_LIST, MAX_PENALTIES, Penalty};
 use edge_limiter_testbed::net::source;
 use ipnet::{IpNet, Ipv4Net};
 
-use crate::{filter::Filter, interleaved};
+use crate::{ROUNDS, filter::Filter, interleaved};
 
 const MILLION: usize = 1_000_000;
 
@@ -34,7 +34,7 @@ pub(crate) fn run() -> Result<()> {
     println!("kernel memory for each entry       {per_entry:>7.0} bytes");
 
     let cases = [(&million, false), (&million, true), (&most, false)];
-    let [first, swap, longest] = interleaved(cases, |(list, is_swap)| {
+    let [first, swap, longest] = interleaved(ROUNDS, cases, |(list, is_swap)| {
         if !is_swap {
             filter.replace_block_list(Vec::new(), |_, _| {})?;
         }

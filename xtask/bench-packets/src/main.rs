@@ -37,17 +37,18 @@ fn main() -> Result<()> {
 
 /// Measures each contender once a round, so that a drift affects all alike, and gives the medians.
 fn interleaved<C: Copy, const N: usize>(
+    rounds: usize,
     contenders: [C; N],
     mut measure: impl FnMut(C) -> Result<f64>,
 ) -> Result<[f64; N]> {
-    let mut samples = [[0.0; ROUNDS]; N];
-    for round in 0..ROUNDS {
+    let mut samples = contenders.map(|_| vec![0.0; rounds]);
+    for round in 0..rounds {
         for (samples, contender) in samples.iter_mut().zip(contenders) {
             samples[round] = measure(contender)?;
         }
     }
     Ok(samples.map(|mut samples| {
         samples.sort_by(f64::total_cmp);
-        samples[ROUNDS / 2]
+        samples[rounds / 2]
     }))
 }

@@ -10,6 +10,7 @@ use edge_limiter_kernel::{
 use edge_limiter_testbed::net::{EchoServer, FloodKind, Namespace, SERVER, packets, source};
 
 use crate::{
+    ROUNDS,
     filter::{Filter, PORT},
     interleaved, lists,
     yardsticks::Yardsticks,
@@ -73,7 +74,7 @@ fn compare(
     for (name, kind) in floods {
         let frame = packets::ethernet(&[], &kind.packet(source(1), SERVER));
         for (sources, is_random) in [("one source", false), ("random sources", true)] {
-            let [empty, ours, usual] = interleaved(contenders, |program| {
+            let [empty, ours, usual] = interleaved(ROUNDS, contenders, |program| {
                 time(
                     if is_random { randomiser.with_random_sources(program)? } else { program },
                     &frame,

@@ -11,6 +11,7 @@ use edge_limiter_testbed::net::{
 };
 
 use crate::{
+    ROUNDS,
     filter::{Filter, PORT, forged_syn_flood},
     interleaved,
     yardsticks::Yardsticks,
@@ -38,7 +39,7 @@ enum Defence {
 pub(crate) fn run() -> Result<()> {
     use Defence::{Filter, NftablesDropAll, NftablesMeter, XdpDropAll};
     let [xdp_floor, ours, nftables_floor, meter] =
-        interleaved([XdpDropAll, Filter, NftablesDropAll, NftablesMeter], cost)?;
+        interleaved(ROUNDS, [XdpDropAll, Filter, NftablesDropAll, NftablesMeter], cost)?;
     println!(
         "\nCPU nanoseconds a packet, sender included: 100,000 forged SYNs a second, stateful firewall"
     );
@@ -62,10 +63,12 @@ fn cost(defence: Defence) -> Result<f64> {
     network.client.ip(&format!("neighbour change {SERVER} dev {CLIENT_DEVICE} nud permanent"))?;
     network.server.ip(&format!("neighbour change {CLIENT} dev {SERVER_DEVICE} nud permanent"))?;
     let mut yardsticks = Yardsticks::load()?;
-    yardsticks.attach("drop_all", &network.client, CLIENT_DEVICE)?;
+    let mut links = vec![yardsticks.attach("drop_all", &network.client, CLIENT_DEVICE)?];
 
     match defence {
-        Defence::XdpDropAll => yardsticks.attach("drop_all", &network.server, SERVER_DEVICE)?,
+        Defence::XdpDropAll => {
+            links.push(yardsticks.attach("drop_all", &network.server, SERVER_DEVICE)?)
+        }
         Defence::Filter => drop(Filter::load()?.protect(&network)?),
         Defence::NftablesDropAll => drop(network.server.nft(DROP)?),
         Defence::NftablesMeter => drop(network.server.nft(METER)?),

@@ -7,12 +7,11 @@ use aya::{
         ProgramArray,
         lpm_trie::{Key, LpmTrie},
     },
-    programs::{Xdp, XdpMode},
+    programs::{Xdp, XdpMode, xdp::XdpLink},
 };
 use edge_limiter_testbed::net::Namespace;
 use ipnet::IpNet;
 
-/// Dropping it detaches them.
 pub(crate) struct Yardsticks(Ebpf);
 
 impl Yardsticks {
@@ -28,11 +27,17 @@ impl Yardsticks {
         Ok(self.0.program(name).context("no such yardstick")?.try_into()?)
     }
 
-    pub(crate) fn attach(&mut self, name: &str, namespace: &Namespace, device: &str) -> Result<()> {
+    /// It stays attached until the link is dropped.
+    pub(crate) fn attach(
+        &mut self,
+        name: &str,
+        namespace: &Namespace,
+        device: &str,
+    ) -> Result<XdpLink> {
         let program: &mut Xdp =
             self.0.program_mut(name).context("no such yardstick")?.try_into()?;
-        namespace.enter(|| program.attach(device, XdpMode::Driver))?;
-        Ok(())
+        let link = namespace.enter(|| program.attach(device, XdpMode::Driver))?;
+        Ok(program.take_link(link)?)
     }
 
     /// Fills the usual design's trie.
