@@ -23,7 +23,7 @@ pub fn within(
     let start = Instant::now();
     while !is_done()? {
         ensure!(start.elapsed() < patience, "waited {patience:?} for {what}");
-        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), patience / 200));
+        thread::sleep((start.elapsed() / 10).min(patience / 200).max(Duration::from_millis(1)));
     }
     Ok(())
 }
