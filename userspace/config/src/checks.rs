@@ -150,6 +150,7 @@ fn routes(config: &Config) -> Result<(), Problem> {
         if let Some(cause) = route.misfit() {
             return wrong(&cause);
         }
+        route.aggregate.iter().try_for_each(|parts| parts.check(&route.matches.path))?;
         if let Some(earlier) = matches.insert(&route.matches, name) {
             return wrong(&format!(
                 "it matches the same requests as `{earlier}`; change or remove one"

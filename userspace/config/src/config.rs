@@ -192,6 +192,12 @@ impl Document {
         {
             self.routes.insert(named(Self::DEFAULT), Route::everything_to(only));
         }
+        // Writes to an aggregate's path are left to other routes.
+        for route in self.routes.values_mut().filter(|route| route.aggregate.is_some()) {
+            if route.matches.methods.is_empty() {
+                route.matches.methods.push(http::Method::GET);
+            }
+        }
         if self.listeners.is_empty() && !self.upstreams.is_empty() {
             self.listeners.push(Listener::plain((Ipv4Addr::LOCALHOST, 8080).into()).into());
         }

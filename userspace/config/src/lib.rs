@@ -30,8 +30,9 @@ pub use network::Network;
 pub use plan::Plan;
 pub use problem::{Located, Problem};
 pub use route::{
-    Fallback, FixedReply, HeaderChanges, Match, Measure, NewPath, PathPattern, Redirect, Rewrite,
-    Route, RouteAuth, Scheme, Segment, Split, Sticky, UsageSource,
+    Aggregate, Fallback, FixedReply, HeaderChanges, Idempotency, Match, Measure, NewPath, Part,
+    PartSource, PathPattern, Redirect, Rewrite, Route, RouteAuth, Scheme, Segment, Shape, Split,
+    Sticky, Template, UsageSource,
 };
 pub use secret::Secret;
 pub use store::{Sentinel, Store};

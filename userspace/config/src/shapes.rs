@@ -54,6 +54,36 @@ impl<'de, W: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Shape<W, T>
     }
 }
 
+/// A list, or else a map.
+pub(crate) enum ListOr<E, T> {
+    List(Vec<E>),
+    Other(T),
+}
+
+impl<'de, E: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for ListOr<E, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Collection(PhantomData))
+    }
+}
+
+struct Collection<E, T>(PhantomData<(E, T)>);
+
+impl<'de, E: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Collection<E, T> {
+    type Value = ListOr<E, T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list or a map")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(ListOr::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map)).map(ListOr::Other)
+    }
+}
+
 /// A list, or its one entry without brackets.
 pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,

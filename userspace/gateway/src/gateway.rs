@@ -23,7 +23,7 @@ use crate::{
     listen::Doors,
     reply::LastGood,
     site::Site,
-    stats::WorkerTally,
+    stats::{Count, WorkerTally},
     terms::Terms,
     worker::Phase,
 };
@@ -44,6 +44,8 @@ pub(crate) struct Shared {
     pub(crate) access: Access,
     pub(crate) escalation: Escalation,
     pub(crate) last_good: LastGood,
+    /// Writes with an idempotency key, whose clients may have hung up.
+    pub(crate) unfinished_writes: Count,
     pub(crate) is_short_of_memory: AtomicBool,
     pub(crate) tallies: OnceLock<Vec<Arc<WorkerTally>>>,
     applying: Mutex<()>,
@@ -63,6 +65,7 @@ impl Gateway {
             access: Access::default(),
             escalation,
             last_good: LastGood::new(),
+            unfinished_writes: Count::default(),
             is_short_of_memory: AtomicBool::new(false),
             tallies: OnceLock::new(),
             applying: Mutex::new(()),

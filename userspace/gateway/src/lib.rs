@@ -5,12 +5,15 @@
 
 mod abuse;
 mod admission;
+mod aggregate;
 mod chores;
 mod directory;
 mod error;
 mod files;
 mod gateway;
+mod idempotency;
 mod identity;
+mod json;
 mod listen;
 mod memory;
 mod refusal;

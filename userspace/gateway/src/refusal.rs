@@ -49,6 +49,14 @@ pub(crate) enum Code {
     RateLimitExceeded,
     QuotaExceeded,
     ConcurrencyLimitExceeded,
+    IdempotencyKeyRequired,
+    InvalidIdempotencyKey,
+    IdempotencyKeyReused,
+    RequestInProgress,
+    OutcomeUnknown,
+    ReplyNotKept,
+    IdempotencyUnavailable,
+    UpstreamRefused,
     UpstreamUnreachable,
     UpstreamFailed,
     UpstreamTimeout,
@@ -99,12 +107,19 @@ impl Code {
     /// The HTTP status and the gRPC status.
     fn statuses(self) -> (StatusCode, u16) {
         match self {
-            Self::BadRequest | Self::AmbiguousPath => (StatusCode::BAD_REQUEST, 3),
+            Self::BadRequest
+            | Self::AmbiguousPath
+            | Self::IdempotencyKeyRequired
+            | Self::InvalidIdempotencyKey => (StatusCode::BAD_REQUEST, 3),
+            Self::IdempotencyKeyReused => (StatusCode::UNPROCESSABLE_ENTITY, 3),
+            Self::RequestInProgress => (StatusCode::CONFLICT, 10),
+            Self::OutcomeUnknown | Self::ReplyNotKept => (StatusCode::CONFLICT, 9),
             Self::MissingCredentials | Self::InvalidCredentials => (StatusCode::UNAUTHORIZED, 16),
             Self::InsufficientScope
             | Self::AddressBlocked
             | Self::OriginNotAllowed
             | Self::NotInPlan
+            | Self::UpstreamRefused
             | Self::CostExceedsLimit => (StatusCode::FORBIDDEN, 7),
             Self::NotFound => (StatusCode::NOT_FOUND, 12),
             Self::RequestTimeout => (StatusCode::REQUEST_TIMEOUT, 4),
@@ -117,6 +132,7 @@ impl Code {
             Self::CircuitOpen
             | Self::Overloaded
             | Self::LimitsUnavailable
+            | Self::IdempotencyUnavailable
             | Self::IdentityProviderUnavailable
             | Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, 14),
         }
@@ -149,7 +165,7 @@ impl Refusal {
         plan.advice.iter().fold(self, |refusal, advice| refusal.and(advice))
     }
 
-    fn and(mut self, sentence: &str) -> Self {
+    pub(crate) fn and(mut self, sentence: &str) -> Self {
         self.0.message.to_mut().extend([" ", sentence.trim()]);
         self
     }

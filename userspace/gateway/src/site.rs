@@ -6,7 +6,7 @@ use edge_limiter_config::{Config, Cors, Route, RouteAuth, Sticky};
 use edge_limiter_limits::{Digest, Key, Subject};
 use http::HeaderValue;
 
-use crate::{Setup, identity::Authenticator, upstream::Upstream};
+use crate::{Setup, aggregate::Part, identity::Authenticator, upstream::Upstream};
 
 pub(crate) struct Site {
     pub(crate) setup: Arc<Setup>,
@@ -29,6 +29,8 @@ pub(crate) struct ResolvedRoute {
     /// The position of each limit that covers it, and its cost to that limit.
     pub(crate) costs: Vec<(usize, u64)>,
     pub(crate) reads_body: bool,
+    /// Empty unless it is an aggregate.
+    pub(crate) parts: Vec<Part>,
     /// Each upstream, with the sum of the weights up to and including its own.
     split: Vec<(Arc<Upstream>, u64)>,
 }
@@ -100,7 +102,11 @@ impl ResolvedRoute {
             *sum += u64::from(*weight);
             Some((Arc::clone(upstreams.get(name.as_str())?), *sum))
         });
+        let parts = route.aggregate.iter().flat_map(|parts| &parts.0).filter_map(|(name, part)| {
+            Some(Part::new(name, part, upstreams.get(part.upstream.as_str())?))
+        });
         Self {
+            parts: parts.collect(),
             name: name.to_owned(),
             settings: route.clone(),
             auth: route.auth.unwrap_or(if guarded { RouteAuth::Required } else { RouteAuth::None }),

@@ -107,6 +107,7 @@ impl Workers {
         wait_for(&|| {
             shared.tallies.get().into_iter().flatten().map(|tally| tally.connections.get()).sum()
         });
+        wait_for(&|| shared.unfinished_writes.get());
         shared.phase.send_replace(Phase::Stopped);
         for thread in threads {
             // A panic has been printed already.

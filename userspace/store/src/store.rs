@@ -11,11 +11,12 @@ use hand_over::Outbox;
 use parking_lot::Mutex;
 
 use crate::{
-    Charge, Clock, Counter, Decision, Error, Health, Node, Receipt, Records, RedisOptions,
+    Charge, Clock, Counter, Decision, Error, Health, Node, Receipt, Records, RedisOptions, Swap,
+    Swapped,
     charge::Family,
     disk::{Disk, Fact},
     fleet::Fleet,
-    memory,
+    idempotency, memory,
 };
 
 pub struct Options {
@@ -41,6 +42,7 @@ struct Shared {
     /// Held from taking unsaved usage until it is on disk, so that no older count lands later.
     saving: Mutex<()>,
     membership: Option<Membership>,
+    swaps: idempotency::Queue,
 }
 
 /// What a node of a fleet has that an embedded store has not.
@@ -68,8 +70,8 @@ impl Store {
             fleet.as_ref().map(|fleet| fleet.link.clone()),
             clock.clone(),
         )?;
-        let (counters, saving) = Default::default();
-        let shared = Arc::new(Shared { counters, max_keys, disk, saving, membership });
+        let (counters, saving, swaps) = Default::default();
+        let shared = Arc::new(Shared { counters, max_keys, disk, saving, membership, swaps });
         Ok((Self { shared, fleet, clock }, records))
     }
 
@@ -127,6 +129,15 @@ impl Store {
         }
         for (charge, &change) in charges.iter().zip(changes).filter(|(_, change)| **change != 0) {
             memory::adjust(charge, change, receipt.at, self.now());
+        }
+    }
+
+    /// Changes an idempotency key. It is on disk, or in Redis, before this returns. In an outage
+    /// nothing stands in for Redis, since two nodes could then take one key.
+    pub async fn swap(&self, swap: &Swap) -> Result<Swapped, Arc<Error>> {
+        match &self.fleet {
+            Some(fleet) => Ok(fleet.link.swap_key(swap).await?),
+            None => self.shared.swaps.swap(&self.shared.disk, swap.clone(), self.now()).await,
         }
     }
 

@@ -1,9 +1,12 @@
 //! The `routes` section.
 
+mod aggregate;
 mod changes;
 mod fallback;
+mod idempotency;
 mod matching;
 mod path;
+mod template;
 mod usage;
 
 use edge_limiter_limits::{Kind, Limit};
@@ -11,10 +14,13 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use self::{
+    aggregate::{Aggregate, Part, PartSource, Shape},
     changes::{HeaderChanges, NewPath, Redirect, Rewrite},
     fallback::{Fallback, FixedReply},
+    idempotency::Idempotency,
     matching::{Match, Scheme},
     path::{PathPattern, Segment},
+    template::Template,
     usage::{Measure, UsageSource},
 };
 use crate::{
@@ -30,6 +36,7 @@ pub struct Route {
     pub upstream: Option<Located<Split>>,
     pub sticky: Option<Sticky>,
     pub redirect: Option<Redirect>,
+    pub aggregate: Option<Aggregate>,
     /// Defaults to `required` once there is an `auth` section, except for a redirect.
     pub auth: Option<RouteAuth>,
     #[serde(deserialize_with = "one_or_many")]
@@ -46,6 +53,7 @@ pub struct Route {
     /// Replaces the listener's.
     pub max_body: Option<Size>,
     pub fallback: Option<Fallback>,
+    pub idempotency: Option<Idempotency>,
 }
 
 /// Upstreams, each with its weight.
@@ -94,9 +102,11 @@ impl Route {
 
     /// The name of each upstream that it calls.
     pub(crate) fn upstreams(&self) -> impl Iterator<Item = Located<String>> {
-        self.upstream.iter().flat_map(|split| {
+        let parts = self.aggregate.iter().flat_map(|parts| parts.0.values());
+        let split = self.upstream.iter().flat_map(|split| {
             split.0.iter().map(|(name, _)| Located { value: name.clone(), line: split.line })
-        })
+        });
+        split.chain(parts.map(|part| part.upstream.clone()))
     }
 
     /// The first setting that would be ignored or could not work.
@@ -104,10 +114,15 @@ impl Route {
         let weights = self.upstream.as_ref().map(|split| &split.0[..]);
         let forwards =
             self.rewrite.is_some() || self.request_headers.is_some() || self.fallback.is_some();
+        let actions = [self.upstream.is_some(), self.aggregate.is_some(), self.redirect.is_some()];
         let rules = [
             (
-                self.upstream.is_some() == self.redirect.is_some(),
-                "give it one of `upstream` and `redirect`",
+                actions.into_iter().filter(|&is_given| is_given).count() != 1,
+                "give it one of `upstream`, `aggregate` and `redirect`",
+            ),
+            (
+                self.idempotency.is_some() && self.upstream.is_none(),
+                "`idempotency` is for writes to an `upstream`; remove it",
             ),
             (
                 weights.is_some_and(|weights| weights.iter().all(|&(_, weight)| weight == 0)),
@@ -125,7 +140,8 @@ impl Route {
         let rewrite = self.rewrite.as_ref().and_then(|rewrite| rewrite.path.as_ref());
         let redirect = self.redirect.as_ref().and_then(|redirect| redirect.path.as_ref());
         let unknown = rewrite.or(redirect).and_then(|new| self.unknown_parameter(new.pattern()));
-        rules.into_iter().find_map(|(broken, cause)| broken.then(|| cause.to_owned())).or(unknown)
+        let broken = rules.into_iter().find_map(|(broken, cause)| broken.then_some(cause));
+        broken.or_else(|| self.aggregate.as_ref()?.misfit(self)).map(str::to_owned).or(unknown)
     }
 
     fn unknown_parameter(&self, template: &PathPattern) -> Option<String> {

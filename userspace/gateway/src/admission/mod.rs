@@ -20,7 +20,7 @@ pub(crate) use self::{
     bill::Bill,
     headers::write_headers,
     holding::{Holding, Seat},
-    settle::{close, settle_by_status, start_metering},
+    settle::{close, settle_by_status, settle_unserved, start_metering},
 };
 use crate::{refusal::Refusal, request::Exchange, site::ResolvedRoute, upstream::Upstream};
 

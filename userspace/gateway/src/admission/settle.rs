@@ -1,6 +1,7 @@
 //! Corrects a request's charges once more is known about it.
 
 use edge_limiter_config::UsageSource;
+use edge_limiter_limits::Kind;
 use http::{HeaderMap, StatusCode};
 
 use super::{bill::Line, meter::Meter};
@@ -17,6 +18,17 @@ pub(crate) async fn settle_by_status(exchange: &mut Exchange, status: Option<Sta
     if exchange.bill.lines.iter().any(|line| line.is_open && owed(exchange, line).is_some()) {
         Box::pin(settle(exchange, owed)).await;
     }
+}
+
+/// For a request that the gateway read and answered itself: it counts against rates, but it used
+/// none of the service.
+pub(crate) async fn settle_unserved(exchange: &mut Exchange, status: StatusCode) {
+    let owed = |exchange: &Exchange, line: &Line| {
+        let limit = &line.active(exchange).limit;
+        (limit.unit.is_some() || matches!(limit.kind, Kind::Quota(_))).then_some(0)
+    };
+    settle(exchange, owed).await;
+    settle_by_status(exchange, Some(status)).await;
 }
 
 /// Starts to read from a reply what it says it used.

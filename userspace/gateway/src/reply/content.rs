@@ -23,6 +23,8 @@ pub(crate) enum Content {
     Whole(Bytes),
     Streamed(Download, Option<Box<Recording>>),
     Trickled(Box<Trickle>),
+    /// A stream that the gateway makes or copies.
+    Made(Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>),
 }
 
 pub(crate) struct Trickle {
@@ -50,12 +52,13 @@ impl Content {
         )
     }
 
-    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
+    pub(crate) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
         match self {
             Self::Whole(body) => {
                 Poll::Ready((!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))))
             }
             Self::Trickled(trickle) => trickle.poll_frame(cx),
+            Self::Made(body) => body.as_mut().poll_frame(cx),
             Self::Streamed(download, recording) => {
                 let frame = ready!(Pin::new(&mut *download).poll_frame(cx)).transpose()?;
                 if let Some(so_far) = recording.take() {
@@ -66,19 +69,21 @@ impl Content {
         }
     }
 
-    pub(super) fn is_end_stream(&self) -> bool {
+    pub(crate) fn is_end_stream(&self) -> bool {
         match self {
             Self::Whole(body) => body.is_empty(),
             Self::Streamed(download, _) => download.is_end_stream(),
+            Self::Made(body) => body.is_end_stream(),
             Self::Trickled(trickle) => trickle.waiting.is_empty() && trickle.source.is_end_stream(),
         }
     }
 
     /// Of the whole body: it is asked before any of it is read.
-    pub(super) fn size_hint(&self) -> SizeHint {
+    pub(crate) fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(body) => SizeHint::with_exact(body.len() as u64),
             Self::Streamed(download, _) => download.size_hint(),
+            Self::Made(body) => body.size_hint(),
             Self::Trickled(trickle) => trickle.source.size_hint(),
         }
     }

@@ -7,10 +7,11 @@ use edge_limiter_limits::{Moment, Subject};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
 use hyper::body::{Body, Incoming};
 
-use super::{Client, headers, id::RequestId};
+use super::{Client, forward::Delivery, headers, id::RequestId};
 use crate::{
     Org,
     admission::Bill,
+    idempotency::Commitment,
     identity::Caller,
     listen::Connection,
     refusal::{Code, Refusal},
@@ -40,6 +41,9 @@ pub(crate) struct Exchange {
     pub(crate) org: Option<Arc<Org>>,
     pub(crate) plan: Option<usize>,
     pub(crate) bill: Bill,
+    /// For a write that carries an idempotency key.
+    pub(crate) commitment: Option<Commitment>,
+    pub(crate) delivery: Delivery,
 
     pub(crate) refusal: Option<Refusal>,
     /// `None` if the client left before there was a reply.
@@ -75,6 +79,8 @@ impl Exchange {
             org: None,
             plan: None,
             bill: Bill::default(),
+            commitment: Commitment::for_request(request),
+            delivery: Delivery::Unsent,
             refusal: None,
             status: None,
             bytes_sent: 0,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use edge_limiter_config::{Fallback, UsageSource};
 use http::{
     HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts,
@@ -18,7 +19,19 @@ use crate::{
 
 const FALLBACK: HeaderName = HeaderName::from_static("x-fallback");
 
-pub(super) async fn forward(
+/// The most of a request's body that is held in memory, unless its route has a `max_body`.
+const HELD_BYTES: u64 = 8 << 20;
+
+/// How far a request got.
+#[derive(Clone, Copy)]
+pub(crate) enum Delivery {
+    Unsent,
+    /// The upstream may have acted on it.
+    Unanswered,
+    Answered,
+}
+
+pub(crate) async fn forward(
     exchange: &mut Exchange,
     route: &ResolvedRoute,
     upstream: &Arc<Upstream>,
@@ -32,12 +45,7 @@ pub(super) async fn forward(
     let is_websocket = asks_for_websocket(&head);
     prepare(exchange, route, &mut head, is_websocket)?;
 
-    let manner = Manner {
-        is_grpc: exchange.is_grpc,
-        is_websocket,
-        keeps_host: route.settings.rewrite.as_ref().is_some_and(|rewrite| rewrite.host.is_some()),
-        client_timeout: exchange.connection.entrance.settings.timeout,
-    };
+    let manner = Manner { is_grpc: exchange.is_grpc, is_websocket, ..manner(exchange, route) };
     let worker = exchange.worker().clone();
     let recall = |exchange: &Exchange| {
         let response = worker.shared.last_good.recall(memory?, worker.store.now())?;
@@ -45,8 +53,7 @@ pub(super) async fn forward(
     };
     match upstream::call(&worker, upstream, Request::from_parts(head, upload), manner).await {
         Ok(mut response) => {
-            worker.tally.forwarded.raise();
-            admission::settle_by_status(exchange, Some(response.status())).await;
+            note_answer(exchange, response.status()).await;
             if matches!(response.status().as_u16(), 500 | 502..=504)
                 && let Some(response) = recall(exchange)
             {
@@ -64,20 +71,75 @@ pub(super) async fn forward(
             }
             Ok(reply::stream(exchange, route, response, memory))
         }
-        Err(Failure { refusal, was_sent }) => {
-            if was_sent {
-                worker.tally.forwarded.raise();
-                Box::pin(admission::settle_by_status(exchange, Some(refusal.code().status())))
-                    .await;
-            } else {
-                Box::pin(admission::settle_by_status(exchange, None)).await;
-            }
+        Err(failure) => {
+            let refusal = Box::pin(note_failure(exchange, failure)).await;
             let is_upstreams = refusal.code().status().is_server_error();
             let stand_in =
                 is_upstreams.then(|| recall(exchange).or_else(|| fixed(exchange, fallback?)));
             stand_in.flatten().ok_or(refusal)
         }
     }
+}
+
+pub(crate) fn manner(exchange: &Exchange, route: &ResolvedRoute) -> Manner {
+    Manner {
+        is_grpc: false,
+        is_websocket: false,
+        keeps_host: route.settings.rewrite.as_ref().is_some_and(|rewrite| rewrite.host.is_some()),
+        is_once_only: exchange.commitment.is_some() && route.settings.idempotency.is_some(),
+        client_timeout: exchange.connection.entrance.settings.timeout,
+    }
+}
+
+pub(crate) async fn whole_body(
+    exchange: &Exchange,
+    route: &ResolvedRoute,
+    upload: &mut Upload,
+) -> Result<Bytes, Refusal> {
+    let most = route.settings.max_body.map_or(HELD_BYTES, |size| size.0);
+    upload.read_up_to(most, exchange.connection.entrance.settings.timeout).await?;
+    Ok(upload.whole().cloned().unwrap_or_default())
+}
+
+pub(crate) async fn note_answer(exchange: &mut Exchange, status: StatusCode) {
+    exchange.delivery = Delivery::Answered;
+    exchange.worker().tally.forwarded.raise();
+    admission::settle_by_status(exchange, Some(status)).await;
+}
+
+async fn note_failure(exchange: &mut Exchange, Failure { refusal, was_sent }: Failure) -> Refusal {
+    if was_sent {
+        exchange.delivery = Delivery::Unanswered;
+        exchange.worker().tally.forwarded.raise();
+    }
+    admission::settle_by_status(exchange, was_sent.then(|| refusal.code().status())).await;
+    refusal
+}
+
+/// Ends a call of the gateway's own making that failed.
+pub(crate) async fn give_up(
+    exchange: &mut Exchange,
+    route: &ResolvedRoute,
+    failure: Failure,
+) -> Result<Response<Content>, Refusal> {
+    let refusal = note_failure(exchange, failure).await;
+    let is_upstreams = refusal.code().status().is_server_error();
+    let fallback = route.settings.fallback.as_ref().filter(|_| is_upstreams);
+    fallback.and_then(|fallback| fixed(exchange, fallback)).ok_or(refusal)
+}
+
+/// For calls whose body the gateway makes, and whose reply it reads.
+pub(crate) fn prepare_own(
+    exchange: &Exchange,
+    route: &ResolvedRoute,
+    head: &mut Parts,
+) -> Result<(), Refusal> {
+    prepare(exchange, route, head, false)?;
+    headers::strip(&mut head.headers, |name| {
+        ["content-", "grpc-", "if-"].iter().any(|prefix| name.starts_with(prefix))
+            || matches!(name, "accept" | "accept-encoding" | "range" | "trailer")
+    });
+    Ok(())
 }
 
 fn prepare(

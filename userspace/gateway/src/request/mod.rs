@@ -3,7 +3,7 @@
 mod client;
 mod cors;
 mod exchange;
-mod forward;
+pub(crate) mod forward;
 mod headers;
 mod id;
 mod normalise;
@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 
 pub(crate) use self::{client::Client, exchange::Exchange, headers::is_reserved, id::Ids};
 use crate::{
-    abuse, admission, identity,
+    abuse, admission, aggregate, idempotency, identity,
     listen::Connection,
     refusal::{Code, Refusal},
     reply::{self, Content, Reply},
@@ -32,7 +32,8 @@ type Handling = Pin<Box<dyn Future<Output = Result<Response<Reply>, Infallible>>
 /// Boxed, so that a connection between requests holds no room for one.
 pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) -> Handling {
     let mut exchange = Exchange::begin(connection, &request);
-    Box::pin(async move {
+    let commitment = exchange.commitment.clone();
+    let handling = Box::pin(async move {
         let (head, body) = request.into_parts();
         let response = match phases(&mut exchange, head, body).await {
             Ok(response) => response,
@@ -44,7 +45,11 @@ pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) ->
             }
         };
         Ok(reply::conclude(exchange, response).await)
-    })
+    });
+    match commitment {
+        None => handling,
+        Some(commitment) => Box::pin(commitment.uphold(handling)),
+    }
 }
 
 async fn phases(
@@ -88,9 +93,14 @@ async fn phases(
     abuse::note_served(exchange);
 
     match (upstream, &route.settings.redirect) {
-        (Some(upstream), _) => forward::forward(exchange, route, upstream, head, upload).await,
+        (Some(upstream), _) => match &route.settings.idempotency {
+            Some(keys) if idempotency::applies(keys, exchange) => {
+                Box::pin(idempotency::guard(exchange, route, keys, upstream, head, upload)).await
+            }
+            _ => forward::forward(exchange, route, upstream, head, upload).await,
+        },
         (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, &head),
-        (None, None) => Err(Code::NotFound.because("This route leads nowhere.")),
+        (None, None) => Box::pin(aggregate::gather(exchange, route, head)).await,
     }
 }
 

@@ -16,7 +16,8 @@ const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>
 
 /// Under another prefix, a hidden `..` would climb to somewhere that no route was asked about.
 pub(super) fn check(route: &ResolvedRoute, found: Found) -> Result<(), Refusal> {
-    let moves = route.settings.rewrite.as_ref().is_some_and(|rewrite| rewrite.path.is_some());
+    let moves = route.settings.rewrite.as_ref().is_some_and(|rewrite| rewrite.path.is_some())
+        || !route.parts.is_empty();
     if moves && found.may_climb { Err(routing::ambiguous()) } else { Ok(()) }
 }
 

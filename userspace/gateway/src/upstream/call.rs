@@ -31,6 +31,8 @@ pub(crate) struct Manner {
     pub(crate) is_websocket: bool,
     /// Whether the `Host` header was chosen for this upstream, and so suits a TLS endpoint too.
     pub(crate) keeps_host: bool,
+    /// Whether it must not be sent twice, whatever its method.
+    pub(crate) is_once_only: bool,
     pub(crate) client_timeout: Micros,
 }
 
@@ -38,6 +40,16 @@ pub(crate) struct Failure {
     pub(crate) refusal: Refusal,
     /// Whether the upstream may have acted on the request.
     pub(crate) was_sent: bool,
+}
+
+impl Failure {
+    pub(crate) fn sent(refusal: Refusal) -> Self {
+        Self { refusal, was_sent: true }
+    }
+
+    pub(crate) fn unsent(refusal: Refusal) -> Self {
+        Self { refusal, was_sent: false }
+    }
 }
 
 struct Attempts<'a> {
@@ -59,12 +71,13 @@ pub(crate) async fn call(
     mut request: Request<Upload>,
     manner: Manner,
 ) -> Result<Response<Download>, Failure> {
-    let unsent = |refusal| Failure { refusal, was_sent: false };
     if request.method().is_idempotent() && request.body().is_small_stream() {
-        Box::pin(request.body_mut().read_whole(manner.client_timeout)).await.map_err(unsent)?;
+        Box::pin(request.body_mut().read_whole(manner.client_timeout))
+            .await
+            .map_err(Failure::unsent)?;
     }
     let now = worker.store.now();
-    let mut flight = upstream.enter(now).map_err(unsent)?;
+    let mut flight = upstream.enter(now).map_err(Failure::unsent)?;
     let (progress, (shunned, retries, was_sent, distrusts_pool)) =
         (request.body().progress(), Default::default());
     let mut attempts =
@@ -104,7 +117,7 @@ impl Attempts<'_> {
             // A TLS server expects the name that its certificate was checked for.
             let host = host.as_ref().filter(|_| self.manner.keeps_host || !target.endpoint.tls);
             address_to(&mut request, &target.endpoint, host, is_http2);
-            let copy = replayable_copy(&request);
+            let copy = replayable_copy(&request).filter(|_| !self.manner.is_once_only);
             let Some(sender) = &mut lease.sender else { return Err(failed()) };
             let was_sent = std::mem::replace(&mut self.was_sent, true);
 

@@ -8,10 +8,13 @@ use std::{
 
 use bytes::Bytes;
 use edge_limiter_limits::Micros;
+use http::HeaderMap;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{BodyError, Flight, pool::Lease};
+use crate::refusal::{Code, Refusal};
 
 pub(crate) struct Download {
     body: Incoming,
@@ -23,8 +26,28 @@ pub(crate) struct Download {
 }
 
 impl Download {
+    /// The most of one reply that is held in memory, to be read and not just passed on.
+    pub(crate) const LARGEST_WHOLE: usize = 16 << 20;
+
     pub(super) fn new(body: Incoming, lease: Lease, flight: Flight) -> Self {
         Self { body, _lease: lease, flight, silence: None, is_silent: false }
+    }
+
+    /// The whole body and its trailers.
+    pub(crate) async fn read_whole(self) -> Result<(Bytes, HeaderMap), Refusal> {
+        let too_large =
+            || Code::UpstreamFailed.because("The service's reply is larger than 16 MiB.");
+        if self.size_hint().lower() > Self::LARGEST_WHOLE as u64 {
+            return Err(too_large());
+        }
+        match Limited::new(self, Self::LARGEST_WHOLE).collect().await {
+            Ok(whole) => {
+                let trailers = whole.trailers().cloned().unwrap_or_default();
+                Ok((whole.to_bytes(), trailers))
+            }
+            Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+            Err(_) => Err(Code::UpstreamFailed.because("The service's reply broke off.")),
+        }
     }
 
     pub(crate) fn idle_timeout(&self) -> Micros {

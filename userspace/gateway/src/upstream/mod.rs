@@ -2,6 +2,7 @@
 
 mod call;
 mod connect;
+mod deadline;
 mod dns;
 mod download;
 mod health;

@@ -65,8 +65,12 @@ impl Upload {
     }
 
     pub(crate) async fn read_whole(&mut self, patience: Micros) -> Result<(), Refusal> {
+        self.read_up_to(WHOLE_BYTES, patience).await
+    }
+
+    pub(crate) async fn read_up_to(&mut self, most: u64, patience: Micros) -> Result<(), Refusal> {
         let Self::Streamed { body, room, .. } = self else { return Ok(()) };
-        let most = WHOLE_BYTES.min(*room);
+        let most = most.min(*room);
         if body.size_hint().lower() > most {
             return Err(too_large(most));
         }

@@ -1,5 +1,6 @@
-//! The state file: one redb database. Every call here blocks, and none is on the request path.
+//! The state file: one redb database. Every call here blocks, so none runs on a worker.
 
+mod idempotency;
 mod usage;
 
 use std::{

@@ -2,6 +2,7 @@
 
 mod batch;
 mod directory;
+mod idempotency;
 mod link;
 mod nodes;
 mod options;

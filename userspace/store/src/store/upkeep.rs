@@ -82,6 +82,7 @@ impl Store {
         off_thread(move || {
             shared.all_counters().iter().for_each(|counter| counter.sweep(turn, now));
             shared.save_usage()?;
+            shared.disk.sweep_keys(now)?;
             match u8::try_from(turn % TURNS_A_DAY) {
                 Ok(part @ ..PARTS) => shared.disk.prune_usage(part, now),
                 _ => Ok(()),

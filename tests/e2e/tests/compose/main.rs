@@ -1,0 +1,4 @@
+//! Aggregates, idempotency keys, JSON to gRPC, and imported routes.
+
+mod aggregate;
+mod idempotency;
