@@ -34,8 +34,28 @@ pub(crate) fn router(control: Arc<Control>) -> Router {
         ($($command:ty),*) => { Router::new()$(.route(&path::<$command>(), post(handle::<$command>)))* };
     }
     let router = routes![
-        Status, Reload, Set, Unset, Block, Unblock, Allow, Disallow, List, SetOrg, ShowOrg,
-        ListOrgs, CreateKey, ListKeys, RevokeKey, Usage, Grant, Reset, Export, Import
+        Status,
+        Reload,
+        Set,
+        Unset,
+        Block,
+        Unblock,
+        Allow,
+        Disallow,
+        List,
+        SetOrg,
+        ShowOrg,
+        ListOrgs,
+        CreateKey,
+        ListKeys,
+        RevokeKey,
+        Usage,
+        Grant,
+        Reset,
+        Export,
+        Import,
+        Explain,
+        ListRefusals
     ];
     let unknown = async || {
         failure(

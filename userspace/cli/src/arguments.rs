@@ -11,7 +11,7 @@ use crate::run::RunArguments;
 pub(crate) const DEFAULT_FILE: &str = "edge-limiter.yaml";
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(bin_name = "edge-limiter", version, about)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) action: Action,
@@ -73,6 +73,8 @@ pub(crate) enum Action {
     },
     Grant(Grant),
     Reset(Reset),
+    Explain(Explain),
+    Refusals(ListRefusals),
     /// Back up or restore what commands have saved, and quota usage
     #[command(subcommand)]
     State(StateAction),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use crate::{
     Auth, Certificate, Cors, Endpoint, Kernel, Listener, Located, Plan, Problem, Route, Size,
-    Store, TrustedProxies, Upstream, checks,
+    Store, Telemetry, TrustedProxies, Upstream, checks,
     escalation::Escalation,
     limit::LimitFields,
     plan::PlanFields,
@@ -47,6 +47,7 @@ pub struct Config {
     /// From this much memory in use, new requests are turned away while others are in flight.
     pub max_memory: Option<Size>,
     pub escalation: Option<escalation::Settings>,
+    pub telemetry: Telemetry,
     /// What is valid but probably not meant.
     pub warnings: Vec<Problem>,
 }
@@ -92,6 +93,7 @@ struct Document {
     cors: Option<Cors>,
     max_memory: Option<Size>,
     escalation: Switch<Escalation>,
+    telemetry: Telemetry,
 }
 
 impl Config {
@@ -244,6 +246,7 @@ impl Document {
             cors: self.cors,
             max_memory: self.max_memory,
             escalation: self.escalation.0.map(Escalation::settings).transpose()?,
+            telemetry: self.telemetry,
             warnings: Vec::new(),
         })
     }

@@ -17,6 +17,7 @@ mod route;
 mod secret;
 mod shapes;
 mod store;
+mod telemetry;
 mod units;
 mod upstream;
 
@@ -36,5 +37,6 @@ pub use route::{
 };
 pub use secret::Secret;
 pub use store::{Sentinel, Store};
+pub use telemetry::{History, Telemetry};
 pub use units::Size;
 pub use upstream::{Endpoint, HealthCheck, Protocol, Retries, Upstream};

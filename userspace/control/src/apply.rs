@@ -29,6 +29,7 @@ impl Control {
         state: &mut State,
         records: Vec<Record>,
     ) -> Result<Done, Error> {
+        self.collect_refusals(state).await;
         let reach = state.saved.records.write(records).await?;
         self.catch_up(state).await?;
         let away = "Redis is out of reach, so only this node has the change; the others get it when Redis is back.";

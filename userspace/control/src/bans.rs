@@ -42,6 +42,10 @@ impl Bans {
             .map(|(&source, ban)| (source, ban))
     }
 
+    pub(crate) fn latest(&self, source: Source) -> Option<&Ban> {
+        self.by_source.get(&source)
+    }
+
     fn is_banned(&self, source: Source, now: Moment) -> bool {
         self.by_source.get(&source).is_some_and(|ban| now < ban.until)
     }

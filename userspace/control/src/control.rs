@@ -19,6 +19,7 @@ use tokio::sync::{Notify, mpsc::Receiver};
 use crate::{
     Error, Loaded,
     bans::Bans,
+    history::History,
     saved::{RecordKey, Saved},
     store_options::store_options,
     with_causes,
@@ -49,6 +50,8 @@ pub struct Control {
     /// Apart from `state`, so that a ban never waits for a disk, Redis or a reload.
     pub(crate) bans: Mutex<Bans>,
     pub(crate) ban_to_save: Notify,
+    /// Taken after `state`, if both are.
+    pub(crate) history: tokio::sync::Mutex<History>,
     keeper: Mutex<Option<Keeper>>,
     events: Mutex<Option<Receiver<Event>>>,
 }
@@ -93,6 +96,7 @@ impl Control {
             endings: BTreeSet::new(),
         };
         let control = Self {
+            history: History::new(&store).into(),
             gateway,
             store,
             kernel: kernel.transpose()?,
@@ -146,7 +150,9 @@ impl Control {
     /// Saves what is only in memory. Call it once no request is left.
     pub async fn finish(&self) -> Result<(), Error> {
         self.tick(&mut None).await;
-        Ok(self.store.close().await?)
+        let saved = self.save_refusals(true).await;
+        self.store.close().await?;
+        saved
     }
 
     pub fn gateway(&self) -> &Gateway {
@@ -165,10 +171,13 @@ impl Control {
     /// A failure that lasts is logged once a minute.
     async fn tick(&self, complained_at: &mut Option<Instant>) {
         let mut state = self.state.lock().await;
+        self.collect_refusals(&state).await;
         let saved = self.save_bans(&mut state).await;
         // The store reports an absent Redis itself.
         let _ = state.saved.records.sync().await;
-        if let Err(error) = self.catch_up(&mut state).await.and(saved)
+        let applied = self.catch_up(&mut state).await;
+        drop(state);
+        if let Err(error) = applied.and(saved).and(self.save_refusals(false).await)
             && complained_at.is_none_or(|at| at.elapsed() > Duration::from_secs(60))
         {
             *complained_at = Some(Instant::now());

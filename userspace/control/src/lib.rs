@@ -11,11 +11,13 @@ pub mod commands;
 mod control;
 mod error;
 mod guard;
+mod history;
 mod layers;
 mod lists;
 mod loaded;
 mod name;
 pub mod offline;
+mod provenance;
 mod saved;
 mod store_options;
 

@@ -1,7 +1,7 @@
 //! The handle through which a process governs its gateway.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     num::NonZeroUsize,
     sync::{
         Arc, OnceLock,
@@ -21,6 +21,7 @@ use crate::{
     abuse::{Access, Escalation},
     directory::Directory,
     listen::Doors,
+    observe::{Episode, Episodes},
     reply::LastGood,
     site::Site,
     stats::{Count, WorkerTally},
@@ -43,6 +44,7 @@ pub(crate) struct Shared {
     pub(crate) directory: Directory,
     pub(crate) access: Access,
     pub(crate) escalation: Escalation,
+    pub(crate) episodes: Episodes,
     pub(crate) last_good: LastGood,
     /// Writes with an idempotency key, whose clients may have hung up.
     pub(crate) unfinished_writes: Count,
@@ -64,6 +66,7 @@ impl Gateway {
             directory: Directory::default(),
             access: Access::default(),
             escalation,
+            episodes: Episodes::default(),
             last_good: LastGood::new(),
             unfinished_writes: Count::default(),
             is_short_of_memory: AtomicBool::new(false),
@@ -119,6 +122,15 @@ impl Gateway {
 
     pub fn set_ban(&self, source: Source, until: Option<Moment>) {
         self.0.access.set_ban(source, until);
+    }
+
+    pub fn is_in_block_files(&self, address: IpAddr) -> bool {
+        self.0.access.is_in_block_files(address)
+    }
+
+    /// The episodes of refusals that have begun or grown since the last call.
+    pub fn take_episodes(&self) -> Vec<Episode> {
+        self.0.episodes.take(self.0.store.now())
     }
 
     pub fn stats(&self) -> Stats {

@@ -138,6 +138,11 @@ impl Code {
         }
     }
 
+    /// As a reply spells it.
+    pub(crate) fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
     pub(crate) fn status(self) -> StatusCode {
         self.statuses().0
     }
@@ -146,6 +151,10 @@ impl Code {
 impl Refusal {
     pub(crate) fn code(&self) -> Code {
         self.0.code
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
     }
 
     pub(crate) fn by_limit(mut self, limit: usize) -> Self {

@@ -11,8 +11,8 @@ use hand_over::Outbox;
 use parking_lot::Mutex;
 
 use crate::{
-    Charge, Clock, Counter, Decision, Error, Health, Node, Receipt, Records, RedisOptions, Swap,
-    Swapped,
+    Charge, Clock, Counter, Decision, Error, Health, Journal, Node, Receipt, Records, RedisOptions,
+    Swap, Swapped,
     charge::Family,
     disk::{Disk, Fact},
     fleet::Fleet,
@@ -87,6 +87,12 @@ impl Store {
     /// `None` for the embedded store.
     pub fn redis_health(&self) -> Option<Health> {
         self.fleet.as_ref().map(|fleet| fleet.link.health())
+    }
+
+    /// Take each journal once. Its name must differ from those of the store's own tables.
+    pub fn journal(&self, name: &'static str) -> Journal {
+        let link = self.fleet.as_ref().map(|fleet| fleet.link.clone());
+        Journal::new(name, self.shared.disk.clone(), link)
     }
 
     /// The counters of the limit `name`. The first call for a quota reads its usage from disk.

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod changes;
+mod explaining;
 mod files;
 mod lifecycle;
 mod networks;

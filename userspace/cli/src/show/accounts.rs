@@ -63,7 +63,7 @@ impl Show for CreatedKey {
             self.info.id, self.info.org
         ));
         page.line(&self.key);
-        self.notes.iter().for_each(|note| page.line(format_args!("note: {note}")));
+        page.notes(&self.notes);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Replies as people read them. All text reaches the terminal through a [`Page`], which escapes it.
 
 mod accounts;
+mod explain;
 mod lists;
 mod status;
 mod usage;
@@ -13,7 +14,7 @@ use std::{
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use edge_limiter_control::Done;
-use edge_limiter_limits::Moment;
+use edge_limiter_limits::{Mode, Moment, Numbers};
 use serde::Serialize;
 
 pub(crate) use self::{status::status, usage::usage_as_csv};
@@ -56,6 +57,10 @@ impl Page {
         self.line(text);
     }
 
+    pub(crate) fn notes(&mut self, notes: &[String]) {
+        notes.iter().for_each(|note| self.line(format_args!("note: {note}")));
+    }
+
     pub(crate) fn warnings(&mut self, warnings: &[String]) {
         if !warnings.is_empty() {
             self.gap();
@@ -94,7 +99,7 @@ impl Page {
 impl Show for Done {
     fn show(&self, page: &mut Page) {
         page.line(&self.message);
-        self.notes.iter().for_each(|note| page.line(format_args!("note: {note}")));
+        page.notes(&self.notes);
     }
 }
 
@@ -115,6 +120,12 @@ pub(crate) fn plain(text: &str) -> String {
 /// A value's text, or none.
 pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// `5/s, burst 9, mode warn`.
+fn stated(numbers: Numbers, mode: Option<Mode>) -> String {
+    let parts = [numbers.to_string(), cell(mode.map(|mode| format!("mode {mode}")))];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
 /// To the second.

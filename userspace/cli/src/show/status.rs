@@ -175,8 +175,7 @@ fn change(SavedChange { limit, plan, org, change, unused }: &SavedChange) -> [St
         .as_ref()
         .map(|plan| format!("plan {plan}"))
         .or(org.as_ref().map(|org| format!("org {org}")));
-    let parts = [change.numbers.to_string(), cell(change.mode.map(|mode| format!("mode {mode}")))];
-    let set_to = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ");
+    let set_to = super::stated(change.numbers, change.mode);
     [
         limit.clone(),
         cell(whom),

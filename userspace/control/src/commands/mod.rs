@@ -3,6 +3,7 @@
 //! Each command is one type, which is both its command-line arguments and its JSON request.
 
 mod counters;
+mod explain;
 mod keys;
 mod networks;
 mod orgs;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
     counters::{Grant, Reset},
+    explain::{AddressReport, Explain, Explanation, InKernel, ListRefusals, Refusals},
     keys::{CreateKey, CreatedKey, Keys, ListKeys, RevokeKey},
     networks::{Allow, Banned, Block, Disallow, List, Lists, Slowed, Unblock},
     orgs::{ListOrgs, OrgLimit, OrgReport, OrgSummary, Orgs, SetOrg, ShowOrg},
@@ -27,7 +29,9 @@ pub use self::{
 };
 use crate::{Control, Error};
 pub use crate::{
+    history::Refused,
     lists::{Listed, Origin},
+    provenance::{Layer, Statement},
     saved::{Ban, Change, KeyInfo, OrgSettings},
 };
 

@@ -26,6 +26,8 @@ impl Command for Reload {
             );
         };
         let mut state = control.state.lock().await;
+        control.collect_refusals(&state).await;
+        let had_list = state.block_list.entries > 0;
         block_in_place(|| {
             let loaded = Loaded::read_after(
                 Some(&state.setup),
@@ -35,9 +37,12 @@ impl Command for Reload {
         })?;
         tracing::info!("reloaded {}", file.display());
         control.pardon(&mut state).await?;
+        let emptied = (had_list && state.block_list.entries == 0)
+            .then_some("the block files now name no network");
         Ok(Done::default()
             .saying(format!("Reloaded {}.", file.display()))
-            .noting(control.warnings(&state)))
+            .noting(control.warnings(&state))
+            .noting(emptied))
     }
 }
 

@@ -154,7 +154,9 @@ impl Control {
                 }
                 _ => None,
             },
-            reset_at: outcome.map(|(outcome, _)| outcome.reset_at.rounded_up()),
+            reset_at: outcome
+                .filter(|_| limit.kind != Kind::Concurrency)
+                .map(|(outcome, _)| outcome.reset_at.rounded_up()),
         })
     }
 }

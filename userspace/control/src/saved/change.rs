@@ -27,11 +27,7 @@ impl Changes {
     pub(crate) fn push(&mut self, new: Change) {
         for old in &mut self.0 {
             if new.until.is_none_or(|until| old.until.is_some_and(|old| old <= until)) {
-                let (numbers, restated) = (&mut old.numbers, new.numbers);
-                numbers.rate.take_if(|_| restated.rate.is_some());
-                numbers.burst.take_if(|_| restated.burst.is_some());
-                numbers.quota.take_if(|_| restated.quota.is_some());
-                numbers.concurrency.take_if(|_| restated.concurrency.is_some());
+                old.numbers = without(old.numbers, new.numbers);
                 old.mode.take_if(|_| new.mode.is_some());
             }
         }
@@ -57,6 +53,16 @@ impl Changes {
     /// When nothing is left, unless some change is for good.
     pub(crate) fn last_end(&self) -> Option<Moment> {
         self.0.iter().try_fold(Moment::default(), |last, change| Some(last.max(change.until?)))
+    }
+}
+
+/// What is left of `numbers` beneath `restated`.
+pub(crate) fn without(numbers: Numbers, restated: Numbers) -> Numbers {
+    Numbers {
+        rate: numbers.rate.filter(|_| restated.rate.is_none()),
+        burst: numbers.burst.filter(|_| restated.burst.is_none()),
+        quota: numbers.quota.filter(|_| restated.quota.is_none()),
+        concurrency: numbers.concurrency.filter(|_| restated.concurrency.is_none()),
     }
 }
 

@@ -14,7 +14,11 @@ pub use self::{
     change::Change,
     values::{Ban, KeyInfo, OrgSettings},
 };
-pub(crate) use self::{change::Changes, key::RecordKey, values::Listing};
+pub(crate) use self::{
+    change::{Changes, without},
+    key::RecordKey,
+    values::Listing,
+};
 use crate::{Error, Name};
 
 pub(crate) struct Saved {

@@ -79,6 +79,10 @@ impl Access {
         }
     }
 
+    pub(crate) fn is_in_block_files(&self, address: IpAddr) -> bool {
+        self.block_files.load().contains(address)
+    }
+
     pub(super) fn ban(&self, source: Source, now: Moment) -> Option<Moment> {
         self.bans.get(&source).map(|until| *until).filter(|&until| now < until)
     }

@@ -94,7 +94,7 @@ impl Line {
         self.payer.subject(exchange)
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.is_hopeless || self.outcome.is_some_and(|outcome| !outcome.fits)
     }
 

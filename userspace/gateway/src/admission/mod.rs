@@ -17,7 +17,7 @@ use http::request::Parts;
 
 pub use self::fields::fold;
 pub(crate) use self::{
-    bill::Bill,
+    bill::{Bill, Line},
     headers::write_headers,
     holding::{Holding, Seat},
     settle::{close, settle_by_status, settle_unserved, start_metering},
@@ -41,6 +41,7 @@ pub(crate) async fn admit(
     }
     if !exchange.bill.is_clear() {
         Box::pin(throttle::serve_beyond_limit(exchange, upstream)).await?;
+        crate::observe::note_excess(exchange);
     }
     Ok(())
 }

@@ -69,6 +69,10 @@ impl Caller {
         })
     }
 
+    pub(crate) fn user_name(&self) -> &str {
+        str::from_utf8(self.user_header.as_bytes()).unwrap_or_default()
+    }
+
     pub(crate) fn org_name(&self) -> Option<&str> {
         str::from_utf8(self.org_header.as_ref()?.as_bytes()).ok()
     }

@@ -104,6 +104,10 @@ impl Exchange {
         Rc::ptr_eq(&self.client, &self.connection.peer)
     }
 
+    pub(crate) fn plan_name(&self) -> Option<&Arc<str>> {
+        self.plan.map(|index| &self.terms.site.plans[index].name)
+    }
+
     /// An anonymous caller counts as its address.
     pub(crate) fn user(&self) -> &Subject {
         self.caller.as_ref().map_or_else(|| self.client.subject(), |caller| &caller.user)
@@ -126,6 +130,7 @@ impl Exchange {
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal) -> Response<Content> {
+        crate::observe::note_refusal(self, &refusal);
         let response = refusal.reply(self);
         self.refusal = Some(refusal);
         response

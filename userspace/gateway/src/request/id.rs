@@ -32,10 +32,17 @@ impl Ids {
     }
 
     pub(crate) fn next(&self) -> RequestId {
+        self.starting_with(0, 0)
+    }
+
+    /// An id whose first `length` bits are `start`.
+    pub(crate) fn starting_with(&self, start: u128, length: u32) -> RequestId {
         let [first, second] = &mut *self.0.borrow_mut();
+        let random = u128::from(first.u64(..)) << 64 | u128::from(second.u64(..));
+        let id = start.unbounded_shl(128 - length) | random >> length;
         let mut text = NEW_TRACE;
         for (start, bits) in
-            [(3, first.u64(..)), (19, second.u64(..)), (PARENT_ID.start, second.u64(1..))]
+            [(3, (id >> 64) as u64), (19, id as u64), (PARENT_ID.start, second.u64(1..))]
         {
             // The lengths match, which is all that can fail.
             let _ = hex::encode_to_slice(bits.to_be_bytes(), &mut text[start..start + 16]);

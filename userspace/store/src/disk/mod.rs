@@ -1,6 +1,7 @@
 //! The state file: one redb database. Every call here blocks, so none runs on a worker.
 
 mod idempotency;
+mod journal;
 mod usage;
 
 use std::{

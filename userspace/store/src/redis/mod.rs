@@ -3,6 +3,7 @@
 mod batch;
 mod directory;
 mod idempotency;
+mod journal;
 mod link;
 mod nodes;
 mod options;

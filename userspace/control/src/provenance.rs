@@ -1,0 +1,102 @@
+//! Which statements gave a refused request its numbers.
+
+use edge_limiter_gateway::Episode;
+use edge_limiter_limits::{Mode, Moment, Numbers};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    control::State,
+    layers::ALL,
+    saved::{Change, RecordKey},
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Layer {
+    pub from: Statement,
+    /// The part of it that applied.
+    pub numbers: Numbers,
+    pub mode: Option<Mode>,
+    pub reason: Option<String>,
+    pub at: Option<Moment>,
+    pub until: Option<Moment>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Statement {
+    /// `set --org`.
+    Override,
+    /// `set --plan`.
+    PlanChange,
+    /// The plan in the file.
+    Plan,
+    /// `set`.
+    Change,
+    /// The limit in the file.
+    File,
+}
+
+impl State {
+    pub(crate) fn provenance(&self, episode: &Episode) -> Vec<Layer> {
+        let name = episode.limit.as_ref().map(|breach| &breach.name);
+        let Some(limit) = self.config.limits.iter().find(|limit| Some(&limit.name) == name) else {
+            return Vec::new();
+        };
+        let saved = |from, key: Option<RecordKey>| {
+            let changes =
+                key.map(|key| self.saved.changes(&key, episode.first)).unwrap_or_default();
+            let layer = move |Change { numbers, mode, reason, at, until }| Layer {
+                from,
+                numbers,
+                mode,
+                reason,
+                at: Some(at),
+                until,
+            };
+            changes
+                .0
+                .into_iter()
+                .rev()
+                .filter(|change| change.numbers.suit(limit.kind).is_ok())
+                .map(layer)
+        };
+        let written = |from, numbers| Layer {
+            from,
+            numbers,
+            mode: None,
+            reason: None,
+            at: None,
+            until: None,
+        };
+
+        let org =
+            episode.org.as_ref().and_then(|org| org.parse().ok()).filter(|_| limit.is_within_org());
+        let (plan, name) = (episode.plan.clone(), || limit.name.clone());
+        let mut common: Vec<_> = [name(), ALL.into()]
+            .into_iter()
+            .flat_map(|name| saved(Statement::Change, Some(RecordKey::Limit(name))))
+            .collect();
+        common.sort_by_key(|layer| std::cmp::Reverse(layer.at));
+        let layers =
+            saved(Statement::Override, org.map(|org| RecordKey::Override { limit: name(), org }))
+                .chain(saved(
+                    Statement::PlanChange,
+                    plan.clone().map(|plan| RecordKey::Plan { plan, limit: name() }),
+                ))
+                .chain(
+                    plan.and_then(|plan| limit.plans.get(&plan))
+                        .map(|&numbers| written(Statement::Plan, numbers)),
+                )
+                .chain(common)
+                .chain([written(Statement::File, limit.numbers)]);
+
+        let (mut settled, mut has_mode) = (Numbers::default(), false);
+        let applying = layers.filter_map(|mut layer| {
+            layer.numbers = crate::saved::without(layer.numbers, settled);
+            layer.mode.take_if(|_| has_mode);
+            (settled, has_mode) = (settled.over(layer.numbers), has_mode || layer.mode.is_some());
+            (!layer.numbers.is_empty() || layer.mode.is_some()).then_some(layer)
+        });
+        applying.collect()
+    }
+}
