@@ -13,6 +13,7 @@ mod journal;
 mod memory;
 mod records;
 mod redis;
+mod rows;
 mod slots;
 mod store;
 mod usage;

@@ -34,7 +34,7 @@ impl Account {
     }
 }
 
-/// The order of the fields is part of the stored format, on disk and in Redis.
+/// The order of the fields is part of the format of the Redis keys.
 pub(crate) fn to_numbers(usage: Usage) -> [u64; 7] {
     let Usage { start, end, changed, size, used, granted, overage } = usage;
     [start.into(), end.into(), changed.into(), size, used, granted, overage]

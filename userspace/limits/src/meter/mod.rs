@@ -25,6 +25,7 @@ use crate::UNLIMITED;
 fn scale(a: u64, b: u64, extra: u64, divisor: u64) -> (u64, u64) {
     let wide = u128::from(a) * u128::from(b) + u128::from(extra);
     match u64::try_from(wide) {
+        Ok(narrow) if narrow < divisor => (0, narrow),
         Ok(narrow) => ((narrow / divisor).min(UNLIMITED), narrow % divisor),
         Err(_) => {
             let divisor = u128::from(divisor);

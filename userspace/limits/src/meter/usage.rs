@@ -23,6 +23,7 @@ pub struct Usage {
 impl Usage {
     /// The count that applies in `period`: this one, or a new one if it last changed before then.
     /// Judging by the last change keeps the count when a billing day or time zone moves.
+    #[inline]
     pub fn during(self, period: Period, size: u64, now: Moment) -> Self {
         let (start, end, changed) = (seconds(period.start), seconds(period.end), seconds(now));
         if self.changed < start || self.end <= changed {
@@ -41,6 +42,7 @@ impl Usage {
     }
 
     /// Unlike a rate, a quota counts all that is served, also what does not fit.
+    #[inline]
     pub fn decide(&mut self, cost: u64, now: Moment, take: impl FnOnce(bool) -> bool) -> Outcome {
         let limit = self.allowance();
         let fits = limit == UNLIMITED || limit > 0 && self.used + cost <= limit;
@@ -57,6 +59,8 @@ impl Usage {
         }
     }
 
+    #[inline]
+
     pub fn adjust(&mut self, change: i64) {
         let used = add(self.used, change);
         self.overage = match change {
@@ -70,9 +74,13 @@ impl Usage {
         self.granted = (self.granted + units).min(UNLIMITED);
     }
 
+    #[inline]
+
     pub fn allowance(&self) -> u64 {
         (self.size + self.granted).min(UNLIMITED)
     }
+
+    #[inline]
 
     pub fn period(&self) -> Period {
         let moment = |seconds: u32| Moment::from_seconds(seconds.into());

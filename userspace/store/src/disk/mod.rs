@@ -24,7 +24,8 @@ const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// A record's key, to its JSON.
 const RECORDS: TableDefinition<&str, &str> = TableDefinition::new("records");
 
-const CACHE_BYTES: usize = 32 << 20;
+/// Little is read twice, and the kernel caches the file anyway.
+const CACHE_BYTES: usize = 1 << 20;
 
 pub(crate) struct Disk {
     path: PathBuf,

@@ -1,40 +1,37 @@
 //! Quota usage on disk.
 //!
 //! Saving a few counts among millions must not rewrite a page for each, so a limit's subjects are
-//! split into parts, and each part is a log: one row of all its subjects' latest periods, then a row
-//! of changes for each save. A log that has grown is folded, and the periods that ended move to a
-//! table of their own.
+//! split into parts, and each part is a log: one entry with all its subjects' latest periods, then an
+//! entry of changes for each save. A log that has grown is folded, and the periods that have been
+//! succeeded move to a table of their own.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use edge_limiter_limits::{Digest, Moment, Period, meter::Usage};
+use edge_limiter_limits::{Digest, Moment, Period};
 use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 
 use super::Disk;
 use crate::{
     Error, UsageRow, memory,
-    usage::{Account, RETENTION, from_numbers, to_numbers},
+    rows::{Row, Rows},
+    usage::RETENTION,
 };
 
 pub(crate) const PARTS: u8 = memory::SHARDS as u8;
-/// One save folds about this many counts at most, so that the next is not late.
-const FOLDED_A_SAVE: u64 = 50_000;
+/// One save folds about this many bytes at most, so that the next is not late.
+const FOLDED_A_SAVE: u64 = 16 << 20;
 
-/// The counts, the subject's digest and home, its label and its plan.
-type Stored<'a> = ([u64; 7], u128, u128, &'a str, Option<&'a str>);
-/// The limit, the part, and how many counts the log holds up to the end of this row.
+/// The limit, the part, and the log's length in bytes up to the end of this entry.
 type LogKey<'a> = (&'a str, u8, u64);
 /// The limit, the part, the period's start and the subject.
 type EarlierKey<'a> = (&'a str, u8, u32, u128);
 
-const LOGS: TableDefinition<LogKey, Vec<Stored>> = TableDefinition::new("usage");
-const EARLIER: TableDefinition<EarlierKey, Stored> = TableDefinition::new("usage-history");
-
-type Count = (Account, Usage);
+const LOGS: TableDefinition<LogKey, &[u8]> = TableDefinition::new("usage");
+const EARLIER: TableDefinition<EarlierKey, &[u8]> = TableDefinition::new("usage-history");
 
 struct Tables<'a> {
-    logs: Table<'a, LogKey<'static>, Vec<Stored<'static>>>,
-    earlier: Table<'a, EarlierKey<'static>, Stored<'static>>,
+    logs: Table<'a, LogKey<'static>, &'static [u8]>,
+    earlier: Table<'a, EarlierKey<'static>, &'static [u8]>,
 }
 
 pub(super) fn create_tables(transaction: &WriteTransaction) -> Result<(), redb::Error> {
@@ -45,50 +42,55 @@ impl Disk {
     /// Saves the changed counts of each limit and part.
     pub(crate) fn save_usage<'a>(
         &self,
-        changes: impl Iterator<Item = (&'a str, u8, &'a [Count])>,
+        changes: impl Iterator<Item = (&'a str, u8, &'a Rows)>,
     ) -> Result<(), Error> {
         self.write(|transaction| {
             let (mut tables, mut folded) = (Tables::open(transaction)?, 0);
-            for (limit, part, counts) in changes {
+            for (limit, part, rows) in changes {
                 let mut ends = tables
                     .logs
                     .range(log(limit, part))?
-                    .map(|row| row.map(|(key, _)| key.value().2));
+                    .map(|entry| entry.map(|(key, _)| key.value().2));
                 let first = ends.next().transpose()?.unwrap_or(0);
-                let end = ends.next_back().transpose()?.unwrap_or(first) + counts.len() as u64;
+                let end =
+                    ends.next_back().transpose()?.unwrap_or(first) + rows.bytes().len() as u64;
                 drop(ends);
-                tables
-                    .logs
-                    .insert((limit, part, end), counts.iter().map(encode).collect::<Vec<_>>())?;
+                tables.logs.insert((limit, part, end), rows.bytes())?;
                 // Parts grow alike, so each is given its own length to be folded at.
-                if end > 16 + 2 * first + first * u64::from(part) / u64::from(PARTS)
+                if end > 2000 + 3 * first + first * u64::from(part) / u64::from(PARTS)
                     && folded < FOLDED_A_SAVE
                 {
                     folded += end;
-                    tables.replace(limit, part, read_log(&tables.logs, limit, part, None)?)?;
+                    let rows = read(&tables.logs, log(limit, part))?;
+                    tables.replace(limit, part, &rows.last_of_each())?;
                 }
             }
             Ok(())
         })
     }
 
-    /// Saves those of `rows` that count more than what is stored for their period.
-    pub(crate) fn restore_usage(&self, rows: Vec<UsageRow>) -> Result<(), Error> {
-        let mut parts = BTreeMap::<_, Vec<Count>>::new();
-        for UsageRow { limit, account, usage } in rows {
-            parts.entry((limit, part_of(account.digest))).or_default().push((account, usage));
+    /// Saves those of `restored` that count more than what is stored for their period.
+    pub(crate) fn restore_usage(&self, restored: &[UsageRow]) -> Result<(), Error> {
+        let mut parts = BTreeMap::<_, Rows>::new();
+        for UsageRow { limit, account, usage } in restored {
+            let rows = parts.entry((limit, part_of(account.digest))).or_default();
+            rows.push(
+                [account.digest, account.home],
+                *usage,
+                &account.label,
+                account.plan.as_deref().unwrap_or_default(),
+            );
         }
-        self.write(|transaction| {
-            let mut tables = Tables::open(transaction)?;
-            for ((limit, part), restored) in parts {
-                let mut counts = read_earlier(&tables.earlier, &limit, part, 0..=u32::MAX, None)?;
-                counts.extend(read_log(&tables.logs, &limit, part, None)?);
-                counts = last_of_each(counts);
-                counts.extend(restored);
-                counts.sort_by_key(|(_, usage)| (usage.used, usage.granted));
-                tables.replace(&limit, part, last_of_each(counts))?;
-            }
-            Ok(())
+        // A part at a time, so that a save never waits for long.
+        parts.into_iter().try_for_each(|((limit, part), restored)| {
+            self.write(|transaction| {
+                let mut tables = Tables::open(transaction)?;
+                let mut stored = read(&tables.earlier, earlier(limit, part, 0..=u32::MAX))?;
+                stored.append(read(&tables.logs, log(limit, part))?.bytes());
+                let mut rows: Vec<_> = restored.iter().chain(stored.last_of_each()).collect();
+                rows.sort_by_key(|row| (row.usage().used, row.usage().granted));
+                tables.replace(limit, part, &Rows::from_iter(rows).last_of_each())
+            })
         })
     }
 
@@ -101,10 +103,8 @@ impl Disk {
     ) -> Result<Vec<UsageRow>, Error> {
         let starts = starts
             .and_then(|starts| Some(seconds(starts.start)..=seconds(starts.end).checked_sub(1)?));
-        let parts = subject.map_or(0..=PARTS - 1, |digest| part_of(digest)..=part_of(digest));
         let mut rows = Vec::new();
-        // A part at a time, so that a save never waits for long.
-        for part in parts {
+        for part in subject.map_or(0..=PARTS - 1, |digest| part_of(digest)..=part_of(digest)) {
             rows.extend(self.read_part(limit, part, subject, starts.clone())?);
         }
         Ok(rows)
@@ -118,10 +118,10 @@ impl Disk {
     pub(crate) fn limits_with_usage(&self) -> Result<Vec<String>, Error> {
         self.read(|transaction| {
             let (logs, mut limits) = (transaction.open_table(LOGS)?, Vec::<String>::new());
-            while let Some(row) =
+            while let Some(entry) =
                 logs.range((limits.last().map_or("", String::as_str), PARTS, 0)..)?.next()
             {
-                limits.push(row?.0.value().0.to_owned());
+                limits.push(entry?.0.value().0.to_owned());
             }
             Ok(limits)
         })
@@ -130,16 +130,20 @@ impl Disk {
     /// Drops one part's periods that have been kept long enough.
     pub(crate) fn prune_usage(&self, part: u8, now: Moment) -> Result<(), Error> {
         let horizon = seconds(now - RETENTION);
+        let is_kept = |row: &Row| row.usage().end > horizon;
         for limit in self.limits_with_usage()? {
             self.write(|transaction| {
                 let mut tables = Tables::open(transaction)?;
-                let mut counts = read_log(&tables.logs, &limit, part, None)?;
-                counts.retain(|(_, usage)| usage.end > horizon);
-                tables.replace(&limit, part, counts)?;
-                let old = (&*limit, part, 0, 0)..(&*limit, part, horizon, 0);
+                let rows = read(&tables.logs, log(&limit, part))?;
+                tables.replace(
+                    &limit,
+                    part,
+                    &Vec::from_iter(rows.last_of_each().into_iter().filter(is_kept)),
+                )?;
+                let old = earlier(&limit, part, 0..=horizon);
                 Ok(tables
                     .earlier
-                    .retain_in(old, |_, stored| from_numbers(stored.0).end > horizon)?)
+                    .retain_in(old, |_, bytes| Row::first(bytes).as_ref().is_some_and(is_kept))?)
             })?;
         }
         Ok(())
@@ -152,23 +156,24 @@ impl Disk {
         subject: Option<Digest>,
         starts: Option<RangeInclusive<u32>>,
     ) -> Result<Vec<UsageRow>, Error> {
-        let counts = self.read(|transaction| {
-            let mut counts = match starts.clone() {
+        let mut rows = self.read(|transaction| {
+            let mut rows = match starts.clone() {
                 Some(starts) => {
-                    read_earlier(&transaction.open_table(EARLIER)?, limit, part, starts, subject)?
+                    read(&transaction.open_table(EARLIER)?, earlier(limit, part, starts))?
                 }
-                None => Vec::new(),
+                None => Rows::default(),
             };
-            counts.extend(read_log(&transaction.open_table(LOGS)?, limit, part, subject)?);
-            Ok(last_of_each(counts))
+            rows.append(read(&transaction.open_table(LOGS)?, log(limit, part))?.bytes());
+            Ok(rows)
         })?;
+        if let Some(subject) = subject {
+            rows = rows.iter().filter(|row| row.key().0 == subject).collect();
+        }
         let is_wanted =
-            |usage: &Usage| starts.as_ref().is_some_and(|starts| starts.contains(&usage.start));
-        let wanted =
-            mark_latest(counts).filter(|((_, usage), is_latest)| *is_latest || is_wanted(usage));
-        Ok(wanted
-            .map(|((account, usage), _)| UsageRow { limit: limit.to_owned(), account, usage })
-            .collect())
+            |row: &Row| starts.as_ref().is_some_and(|starts| starts.contains(&row.key().1));
+        let rows = rows.last_of_each();
+        let wanted = mark_latest(&rows).filter(|(row, is_latest)| *is_latest || is_wanted(row));
+        Ok(wanted.map(|(row, _)| row.unpack(limit)).collect())
     }
 }
 
@@ -177,97 +182,51 @@ impl<'a> Tables<'a> {
         Ok(Self { logs: transaction.open_table(LOGS)?, earlier: transaction.open_table(EARLIER)? })
     }
 
-    /// Makes `counts`, which are in order, the whole log of a part.
-    fn replace(&mut self, limit: &str, part: u8, counts: Vec<Count>) -> Result<(), redb::Error> {
-        let mut latest = Vec::with_capacity(counts.len());
-        for (count, is_latest) in mark_latest(counts) {
-            if is_latest {
-                latest.push(count);
-            } else {
-                self.earlier
-                    .insert((limit, part, count.1.start, count.0.digest.into()), encode(&count))?;
-            }
+    /// Makes `rows`, which are in order, the whole log of a part.
+    fn replace(&mut self, limit: &str, part: u8, rows: &[Row]) -> Result<(), redb::Error> {
+        for (row, _) in mark_latest(rows).filter(|(_, is_latest)| !is_latest) {
+            let (digest, start) = row.key();
+            self.earlier.insert((limit, part, start, digest.into()), row.bytes())?;
         }
         self.logs.retain_in(log(limit, part), |_, _| false)?;
-        if !latest.is_empty() {
-            self.logs.insert(
-                (limit, part, latest.len() as u64),
-                latest.iter().map(encode).collect::<Vec<_>>(),
-            )?;
+        let latest: Rows =
+            mark_latest(rows).filter_map(|(row, is_latest)| is_latest.then_some(row)).collect();
+        if !latest.bytes().is_empty() {
+            self.logs.insert((limit, part, latest.bytes().len() as u64), latest.bytes())?;
         }
         Ok(())
     }
 }
 
-/// The last count of each period in a part's log, in order.
-fn read_log(
-    logs: &impl ReadableTable<LogKey<'static>, Vec<Stored<'static>>>,
-    limit: &str,
-    part: u8,
-    subject: Option<Digest>,
-) -> Result<Vec<Count>, redb::Error> {
-    let mut counts = Vec::new();
-    for row in logs.range(log(limit, part))? {
-        counts.extend(row?.1.value().into_iter().filter_map(|stored| decode(stored, subject)));
+fn read<'a, K: redb::Key + 'static>(
+    table: &impl ReadableTable<K, &'static [u8]>,
+    keys: RangeInclusive<K::SelfType<'a>>,
+) -> Result<Rows, redb::Error> {
+    let mut rows = Rows::default();
+    for entry in table.range(keys)? {
+        rows.append(entry?.1.value());
     }
-    Ok(last_of_each(counts))
+    Ok(rows)
 }
 
-fn read_earlier(
-    earlier: &impl ReadableTable<EarlierKey<'static>, Stored<'static>>,
-    limit: &str,
-    part: u8,
-    starts: RangeInclusive<u32>,
-    subject: Option<Digest>,
-) -> Result<Vec<Count>, redb::Error> {
-    let mut counts = Vec::new();
-    for row in earlier
-        .range((limit, part, *starts.start(), 0)..=(limit, part, *starts.end(), u128::MAX))?
-    {
-        counts.extend(decode(row?.1.value(), subject));
-    }
-    Ok(counts)
-}
-
-/// Orders counts by subject and period, keeping the last of those that share both.
-fn last_of_each(mut counts: Vec<Count>) -> Vec<Count> {
-    let key = |(account, usage): &Count| (account.digest, usage.start);
-    counts.reverse();
-    counts.sort_by_cached_key(key);
-    counts.dedup_by_key(|count| key(count));
-    counts
-}
-
-/// Says of each of `counts`, which are in order, whether it is its subject's latest.
-fn mark_latest(counts: Vec<Count>) -> impl Iterator<Item = (Count, bool)> {
-    let mut counts = counts.into_iter().peekable();
-    std::iter::from_fn(move || {
-        let count = counts.next()?;
-        let is_latest = counts.peek().is_none_or(|next| next.0.digest != count.0.digest);
-        Some((count, is_latest))
-    })
+/// Says of each of `rows`, which are in order, whether it is its subject's latest.
+fn mark_latest<'a>(rows: &[Row<'a>]) -> impl Iterator<Item = (Row<'a>, bool)> {
+    let is_latest = |index: usize, row: &Row| {
+        rows.get(index + 1).is_none_or(|next| next.key().0 != row.key().0)
+    };
+    rows.iter().enumerate().map(move |(index, row)| (*row, is_latest(index, row)))
 }
 
 fn log(limit: &str, part: u8) -> RangeInclusive<LogKey<'_>> {
     (limit, part, 0)..=(limit, part, u64::MAX)
 }
 
+fn earlier(limit: &str, part: u8, starts: RangeInclusive<u32>) -> RangeInclusive<EarlierKey<'_>> {
+    (limit, part, *starts.start(), 0)..=(limit, part, *starts.end(), u128::MAX)
+}
+
 fn part_of(digest: Digest) -> u8 {
     memory::shard_of(digest) as u8
-}
-
-fn encode((Account { digest, home, label, plan }, usage): &Count) -> Stored<'_> {
-    (to_numbers(*usage), (*digest).into(), (*home).into(), label, plan.as_deref())
-}
-
-/// `None` if it is not the `subject` that is wanted.
-fn decode((numbers, digest, home, label, plan): Stored, subject: Option<Digest>) -> Option<Count> {
-    let digest =
-        Some(digest.into()).filter(|digest| subject.is_none_or(|subject| subject == *digest))?;
-    Some((
-        Account { digest, home: home.into(), label: label.into(), plan: plan.map(Into::into) },
-        from_numbers(numbers),
-    ))
 }
 
 fn seconds(moment: Moment) -> u32 {

@@ -240,7 +240,7 @@ impl World {
     }
 
     fn start_node(self: &Arc<Self>) -> Node {
-        let clock = Clock::system();
+        let clock = Clock::of_runtime();
         clock.set(if self.scenario.is_stormy { self.wrong_time() } else { self.now() });
         let options = RedisOptions::new(Topology::Single("redis://simulated".into()));
         let (fleet, has_crashed) =

@@ -1,17 +1,22 @@
-//! One shard of a quota: its counts, and which of them the disk has yet to hear of.
+//! One shard of a quota: its counts, and those that the disk has yet to hear of.
 
 use edge_limiter_limits::{Digest, Moment, Rule, meter::Usage};
-use hashbrown::HashMap;
 
-use super::shard::Keyed;
-use crate::{Charge, usage::Account};
+use super::keyed::{Keyed, Place};
+use crate::{Charge, rows::Rows};
 
 pub(crate) struct Ledger {
     current: Keyed<Usage>,
     /// The period before, for requests that began in it.
     previous: Keyed<Usage>,
-    /// By subject and the start of the period.
-    unsaved: HashMap<(Digest, u32), (Account, Usage)>,
+    unsaved: Unsaved,
+}
+
+#[derive(Default)]
+struct Unsaved {
+    rows: Rows,
+    /// Where rows start. A place's note is the position here of its row, if it still has one.
+    offsets: Vec<usize>,
 }
 
 impl Ledger {
@@ -19,8 +24,13 @@ impl Ledger {
         Self {
             current: Keyed::new(max_keys),
             previous: Keyed::new(max_keys),
-            unsaved: HashMap::new(),
+            unsaved: Unsaved::default(),
         }
+    }
+
+    #[inline]
+    pub(super) fn fetch(&self, key: Digest) {
+        self.current.fetch(key);
     }
 
     /// Runs `change` on the count of the period that holds `now`.
@@ -34,51 +44,51 @@ impl Ledger {
         let Rule::Quota { size, calendar } = charge.rule else {
             unreachable!("only quotas have ledgers")
         };
-        let (key, (result, changed)) = self.current.update(charge.subject, now, |stored| {
-            let before = stored.during(calendar.period(now), size, now);
+        self.current.update(charge.subject, now, |key, place| {
+            let before = place.state.during(calendar.period(now), size, now);
             let mut usage = before;
             let result = change(&mut usage);
-            (result, (usage != before).then(|| (std::mem::replace(stored, usage), usage)))
-        });
-        if let Some((replaced, usage)) = changed {
-            if replaced.start != usage.start && replaced.end != 0 {
-                self.previous.insert(key, replaced);
+            if usage != before {
+                if place.state.start != usage.start && place.state.end != 0 {
+                    let previous = self.previous.insert(key);
+                    (previous.state, previous.note) = (place.state, place.note);
+                }
+                place.state = usage;
+                self.unsaved.note(key, place, charge);
             }
-            self.note_unsaved(key, charge, usage);
-        }
-        result
+            result
+        })
     }
 
     /// Corrects the period that the charge was made in.
     pub(super) fn adjust(&mut self, charge: &Charge, change: i64, charged_at: Moment) {
         let key = charge.subject.digest;
-        let holds_charge = |usage: &&mut Usage| usage.period().contains(charged_at);
+        let holds_charge = |place: &&mut Place<Usage>| place.state.period().contains(charged_at);
         let current = self.current.get_mut(key).filter(holds_charge);
-        if let Some(usage) = current.or(self.previous.get_mut(key).filter(holds_charge)) {
-            usage.adjust(change);
-            let usage = *usage;
-            self.note_unsaved(key, charge, usage);
+        if let Some(place) = current.or(self.previous.get_mut(key).filter(holds_charge)) {
+            place.state.adjust(change);
+            self.unsaved.note(key, place, charge);
         }
     }
 
     /// Takes a count from the disk, unless memory has a later one.
     pub(crate) fn load(&mut self, key: Digest, usage: Usage) {
         let rank = |usage: &Usage| (usage.start, usage.used, usage.granted);
-        if self.current.get_mut(key).is_none_or(|known| rank(known) < rank(&usage)) {
-            self.current.insert(key, usage);
-            self.unsaved.remove(&(key, usage.start));
+        let place = self.current.insert(key);
+        if rank(&place.state) < rank(&usage) {
+            place.state = usage;
+            self.unsaved.update(key, place, None);
         }
     }
 
-    pub(crate) fn take_unsaved(
-        &mut self,
-    ) -> impl ExactSizeIterator<Item = (Account, Usage)> + use<> {
-        std::mem::take(&mut self.unsaved).into_values()
+    pub(crate) fn take_unsaved(&mut self) -> Rows {
+        std::mem::take(&mut self.unsaved).rows
     }
 
-    /// Takes back a count that could not be saved, unless it has changed since.
-    pub(crate) fn keep_unsaved(&mut self, account: Account, usage: Usage) {
-        self.unsaved.entry((account.digest, usage.start)).or_insert((account, usage));
+    /// Takes back counts that could not be saved. Those that have changed since come after them.
+    pub(crate) fn keep_unsaved(&mut self, mut rows: Rows) {
+        rows.append(self.take_unsaved().bytes());
+        self.unsaved.rows = Rows::from_iter(rows.last_of_each());
     }
 
     pub(super) fn sweep(&mut self, now: Moment) {
@@ -89,19 +99,26 @@ impl Ledger {
     pub(super) fn len(&self) -> usize {
         self.current.len()
     }
+}
+
+impl Unsaved {
+    #[inline]
+    fn note(&mut self, key: Digest, place: &mut Place<Usage>, charge: &Charge) {
+        let (subject, is_own) = (charge.subject, key == charge.subject.digest);
+        let plan = charge.plan.filter(|_| is_own).map_or("", |plan| plan);
+        if !self.update(key, place, Some(plan)) {
+            place.note = self.offsets.len() as u32;
+            self.offsets.push(self.rows.bytes().len());
+            let (home, label) =
+                if is_own { (subject.home, &*subject.label) } else { (key, "others") };
+            self.rows.push([key, home], place.state, label, plan);
+        }
+    }
 
     #[inline]
-    fn note_unsaved(&mut self, key: Digest, charge: &Charge, usage: Usage) {
-        let (account, unsaved) = self.unsaved.entry((key, usage.start)).or_insert_with(|| {
-            let mut account = Account::new(charge.subject, charge.plan);
-            if key != account.digest {
-                account = Account { digest: key, home: key, label: "others".into(), plan: None };
-            }
-            (account, usage)
-        });
-        *unsaved = usage;
-        if account.plan.as_ref() != charge.plan {
-            account.plan = charge.plan.cloned();
-        }
+    fn update(&mut self, key: Digest, place: &Place<Usage>, plan: Option<&str>) -> bool {
+        self.offsets
+            .get(place.note as usize)
+            .is_some_and(|&offset| self.rows.update(offset, key, place.state, plan))
     }
 }

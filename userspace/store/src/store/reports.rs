@@ -86,7 +86,7 @@ impl Store {
         off_thread(move || {
             shared.save_usage()?;
             let _saving = shared.saving.lock();
-            shared.disk.restore_usage(rows.clone())?;
+            shared.disk.restore_usage(&rows)?;
             for row in rows.into_iter().filter(|row| now < row.usage.period().end) {
                 let counter = shared.counters.lock().get(&(row.limit, Family::Quota)).cloned();
                 if let Some(ledgers) = counter.as_ref().and_then(|counter| counter.table.ledgers())

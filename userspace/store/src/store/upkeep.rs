@@ -9,7 +9,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::{Shared, Store, off_thread};
 use crate::{
-    Counter, Error, UsageRow,
+    Counter, Error,
     disk::{Fact, PARTS},
 };
 
@@ -138,27 +138,25 @@ impl Shared {
             counters.iter().filter_map(|counter| Some((&*counter.name, counter.table.ledgers()?)));
         let mut unsaved = Vec::new();
         for (limit, ledgers) in quotas {
-            for (part, mut ledger) in (0..).zip(ledgers.all()) {
-                let rows = ledger.take_unsaved();
-                drop(ledger);
-                unsaved
-                    .extend((rows.len() > 0).then(|| (limit, part, Vec::from_iter(rows), ledgers)));
-            }
+            let parts = (0..).zip(ledgers.all().map(|mut ledger| ledger.take_unsaved()));
+            unsaved.extend(
+                parts
+                    .filter(|(_, rows)| !rows.bytes().is_empty())
+                    .map(|(part, rows)| (limit, part, rows, ledgers)),
+            );
         }
         if unsaved.is_empty() {
             return Ok(());
         }
         let saved = self
             .disk
-            .save_usage(unsaved.iter().map(|(limit, part, rows, _)| (*limit, *part, &rows[..])));
+            .save_usage(unsaved.iter().map(|(limit, part, rows, _)| (*limit, *part, rows)));
         for (limit, part, rows, ledgers) in unsaved {
             if let Some(membership) = &self.membership {
-                let row = |(account, usage)| UsageRow { limit: limit.to_owned(), account, usage };
-                membership.outbox.add(rows.iter().cloned().map(row).collect());
+                membership.outbox.add(rows.iter().map(|row| row.unpack(limit)).collect());
             }
             if saved.is_err() {
-                let mut ledger = ledgers.lock_nth(part.into());
-                rows.into_iter().for_each(|(account, usage)| ledger.keep_unsaved(account, usage));
+                ledgers.lock_nth(part.into()).keep_unsaved(rows);
             }
         }
         saved

@@ -180,7 +180,9 @@ async fn an_acl_user_needs_only_the_documented_rights() {
     let url = |credentials: &str| {
         patient(Topology::Single(format!("redis://{credentials}{}/2", redis.address())))
     };
-    for (credentials, cause) in [("", "Authentication required"), ("edge-limiter:wrong@", "WRONGPASS")] {
+    for (credentials, cause) in
+        [("", "Authentication required"), ("edge-limiter:wrong@", "WRONGPASS")]
+    {
         let error = complaint(url(credentials)).await.unwrap();
         assert!(error.contains(cause) && !error.contains("wrong@"), "{error}");
     }
