@@ -22,7 +22,8 @@ pub(crate) struct Wrk<'a> {
     pub(crate) headers: &'a [String],
     /// Lua, which may define `request`.
     pub(crate) script: &'a str,
-    pub(crate) expects_refusals: bool,
+    /// The least and the most replies, in percent, that may have an error status.
+    pub(crate) refused_percent: (u64, u64),
 }
 
 impl Default for Wrk<'_> {
@@ -32,7 +33,7 @@ impl Default for Wrk<'_> {
             path: "/orders/1042",
             headers: &[],
             script: "",
-            expects_refusals: false,
+            refused_percent: (0, 0),
         }
     }
 }
@@ -58,7 +59,8 @@ impl Wrk<'_> {
         else {
             bail!("wrk printed {printed}");
         };
-        let as_expected = if self.expects_refusals { refused > requests / 2 } else { refused == 0 };
+        let (least, most) = self.refused_percent;
+        let as_expected = (least * requests..=most * requests).contains(&(100 * refused));
         ensure!(requests > 0 && broken == 0 && as_expected, "wrk printed {printed}");
         Ok(Tally {
             requests,

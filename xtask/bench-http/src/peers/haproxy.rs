@@ -19,7 +19,7 @@ impl Bench {
         let config = format!(
             "global
                  nbthread {workers}
-                 maxconn 8192
+                 maxconn 6000
              defaults
                  mode http
                  http-reuse always

@@ -60,7 +60,7 @@ pub(super) fn neighbour(bench: &Bench) -> Result<()> {
     let quiet = |contender: &Contender, length| paced(contender, &polite, POLITE_RATE, length);
     bench.compare("A tenant that sends 500 a second, alone", &contenders, quiet)?;
 
-    let flood = Wrk { headers: &flooder, expects_refusals: true, ..Wrk::default() };
+    let flood = Wrk { headers: &flooder, refused_percent: (10, 100), ..Wrk::default() };
     let beside_flood = |contender: &Contender, length: Duration| {
         thread::scope(|scope| {
             let flooding =

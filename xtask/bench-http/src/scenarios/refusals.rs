@@ -17,7 +17,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
         bench.edge("edge-limiter", bench.door(), &format!("{LIMIT}\nescalation: off"))?,
         bench.nginx("nginx, limit_req", bench.door(), LIMIT_REQ)?,
     ];
-    let wrk = Wrk { expects_refusals: true, ..Wrk::default() };
+    let wrk = Wrk { refused_percent: (99, 100), ..Wrk::default() };
     bench
         .compare("A 429", &contenders, |contender, length| wrk.run(bench, contender, length))
         .map(drop)
