@@ -135,6 +135,8 @@ impl Control {
         self.keeper.lock().as_mut().map(Keeper::follow).transpose()?;
         let mut complaint = None;
         self.tick(&mut complaint).await;
+        // Redis must have this node's own usage before it decides. The chores report a failure.
+        let _ = self.store.take_turn(0).await;
         tokio::spawn(self.store.clone().maintain());
         tokio::spawn(self.clone().escalate(self.events.lock().take()));
         let control = self.clone();

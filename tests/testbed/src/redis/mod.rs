@@ -4,6 +4,7 @@
 //! `valkey-server`.
 
 mod cluster;
+mod fault;
 mod relay;
 mod sentinel;
 
@@ -18,6 +19,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 pub use cluster::Cluster;
+pub use fault::{Fault, Stage};
 use redis::FromRedisValue;
 pub use relay::Relay;
 use rustix::process::{Pid, Signal, kill_process};
@@ -88,7 +90,16 @@ impl Redis {
 
     /// How many times the counter script has been called.
     pub fn script_calls(&self) -> Result<u64> {
-        Ok(self.info("cmdstat_evalsha")?.split(['=', ',']).nth(1).unwrap_or("0").parse()?)
+        self.calls("evalsha")
+    }
+
+    pub fn calls(&self, command: &str) -> Result<u64> {
+        Ok(self
+            .info(&format!("cmdstat_{command}"))?
+            .split(['=', ','])
+            .nth(1)
+            .unwrap_or("0")
+            .parse()?)
     }
 
     /// Stops the process with SIGSTOP: its sockets stay open and nothing answers.

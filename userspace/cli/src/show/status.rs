@@ -32,6 +32,11 @@ pub(crate) fn status(page: &mut Page, report: &Report, earlier: Option<&Report>)
             Some(error) => format!("Store: Redis at {} is failing: {error}", redis.address),
         },
     });
+    for node in &report.nodes {
+        let (name, uptime) = (&node.name, (report.now - node.started).in_words());
+        let which = if node.is_this_one { ", this node" } else { "" };
+        page.line(format_args!("Node: {name} ({}), {}, up {uptime}{which}", node.id, node.version));
+    }
     page.line(format_args!(
         "Lists: {} allowed, {} blocked, {} banned",
         report.allowed, report.blocked, report.banned

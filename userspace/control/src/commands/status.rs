@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use edge_limiter_gateway as gateway;
 use edge_limiter_kernel::{self as kernel, Budgets, Class, InterfaceStatus, Kernel, ListSummary};
 use edge_limiter_limits::{Mode, Moment, Numbers};
-use edge_limiter_store::Health;
+use edge_limiter_store::{Health, Node};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, set::is_kernel};
@@ -37,6 +37,8 @@ pub struct Report {
     pub gateway: gateway::Stats,
     pub kernel: Option<KernelStatus>,
     pub redis: Option<Health>,
+    /// Those that share this Redis. None are known while it is out of reach.
+    pub nodes: Vec<Node>,
     pub limits: Vec<LimitStatus>,
     /// What `set` has changed.
     pub changes: Vec<SavedChange>,
@@ -91,6 +93,7 @@ impl Command for Status {
     type Reply = Report;
 
     async fn run(self, control: &Control) -> Result<Report, Error> {
+        let nodes = control.store.nodes().await.unwrap_or_default();
         let (state, now) = (control.state.lock().await, control.store.now());
         let records = &state.saved.records;
         let overrides = records.under("override/").take(OVERRIDES_SHOWN);
@@ -121,6 +124,7 @@ impl Command for Status {
                 .map(|kernel| control.kernel_status(kernel, &state))
                 .transpose()?,
             redis: control.store.redis_health(),
+            nodes,
             limits: limits.collect(),
             changes: changes.flat_map(|key| control.saved_changes(&state, &key, now)).collect(),
             more_overrides: records.under("override/").skip(OVERRIDES_SHOWN).count(),

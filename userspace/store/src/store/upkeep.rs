@@ -107,6 +107,12 @@ impl Store {
             *answered = if nodes.is_ok() { *answered + 1 } else { 0 };
             *answered
         };
+        // At the start, and after each outage, since another server may have taken over.
+        if answered == 1
+            && let Some(warning) = self.eviction_warning().await
+        {
+            tracing::warn!("{warning}");
+        }
         let (peers, before) = (nodes?.len() as u64, fleet.node.peers.load(Relaxed));
         if peers > before || peers < before && answered > TURNS_TO_RETURN {
             fleet.node.peers.store(peers, Relaxed);

@@ -1,0 +1,6 @@
+//! Several instances on one Redis.
+
+mod exactness;
+mod faults;
+mod rig;
+mod spreading;
