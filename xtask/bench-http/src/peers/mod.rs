@@ -45,6 +45,10 @@ impl Contender {
         self
     }
 
+    pub(crate) fn part<T: Any>(&self) -> Option<&T> {
+        self.parts.iter().find_map(|part| part.downcast_ref())
+    }
+
     pub(crate) fn usage(&self) -> Result<Usage> {
         self.pids.iter().try_fold(Usage::default(), |sum, &pid| Ok(sum + Usage::of(pid)?))
     }

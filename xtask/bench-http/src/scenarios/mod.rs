@@ -1,8 +1,11 @@
 //! A scenario starts its contenders and hands them, with a load, to [`Bench::compare`].
 
+mod faults;
+mod fleet;
 mod flooding;
 mod idle;
 mod latency;
+mod many_tokens;
 mod policy;
 mod protocols;
 mod proxying;
@@ -16,8 +19,13 @@ type Scenario = fn(&Bench) -> Result<()>;
 
 pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
     ("real-job", policy::real_job),
-    ("many-tokens", policy::many_tokens),
+    ("many-tokens", many_tokens::run),
     ("embedded", policy::embedded),
+    ("busy-key", fleet::busy_key),
+    ("quiet-keys", fleet::quiet_keys),
+    ("distant-redis", fleet::distant_redis),
+    ("accuracy", fleet::accuracy),
+    ("faults", faults::run),
     ("plain", proxying::plain),
     ("refusal", refusals::run),
     ("fixed-rate", latency::fixed_rate),

@@ -1,7 +1,5 @@
 //! Tokens, limits and a quota, with numbers that the load never reaches.
 
-use std::thread;
-
 use anyhow::{Result, ensure};
 use edge_limiter_testbed::http::Client;
 use serde_json::json;
@@ -13,18 +11,16 @@ use crate::{
     peers::{Contender, Nginx},
 };
 
-const RATES: &str = "
+pub(super) const RATES: &str = "
     auth: $AUTH
     limits:
       user-rate: {per: user, rate: 1000000/s}
       org-rate: {per: org, rate: 60000000/min}";
-const QUOTA: &str = "
+pub(super) const QUOTA: &str = "
       monthly: {per: org, quota: 10000000000/month}";
 
 const LUA_MODULES: &str = "load_module /usr/lib/nginx/modules/ndk_http_module.so;
                            load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;";
-const TOKENS: usize = 100_000;
-const USERS_AN_ORG: usize = 10;
 
 /// The peers that check no token are told the user and the org in headers.
 pub(super) fn credentials(bench: &Bench, user: &str, org: &str) -> [String; 3] {
@@ -44,13 +40,7 @@ pub(super) fn contenders(bench: &Bench) -> Result<Vec<Contender>> {
         ensure!(forged.get("/")?.status == 401, "{} checks no signature", contender.name);
     }
 
-    let redis = bench.redis()?;
-    let location =
-        format!("access_by_lua_block {{ require('limits').admit({}) }}", redis.address().port());
-    bench.write("limits.lua", include_str!("limits.lua"))?;
-    let http = "lua_package_path '${prefix}?.lua;;';";
-    let lua = Nginx { main: LUA_MODULES, http, location: &location };
-    let nginx = bench.nginx("nginx, Lua and Redis, no token", door, lua)?.with(redis);
+    let nginx = nginx_with_lua(bench)?;
 
     let redis = bench.redis()?;
     let limit = json!({"rateLimit": {
@@ -64,6 +54,16 @@ pub(super) fn contenders(bench: &Bench) -> Result<Vec<Contender>> {
         .into_iter()
         .chain(traefik.map(|traefik| traefik.with(redis)))
         .collect())
+}
+
+pub(super) fn nginx_with_lua(bench: &Bench) -> Result<Contender> {
+    let redis = bench.redis()?;
+    let location =
+        format!("access_by_lua_block {{ require('limits').admit({}) }}", redis.address().port());
+    bench.write("limits.lua", include_str!("limits.lua"))?;
+    let http = "lua_package_path '${prefix}?.lua;;';";
+    let lua = Nginx { main: LUA_MODULES, http, location: &location };
+    Ok(bench.nginx("nginx, Lua and Redis, no token", bench.door(), lua)?.with(redis))
 }
 
 /// The checks that HAProxy's manual gives for `jwt_verify`, and a stick table for each limit.
@@ -107,36 +107,4 @@ pub(super) fn real_job(bench: &Bench) -> Result<()> {
         std::fs::write(path, chart::draw(&format!("CPU a request. {title}"), &rows))?;
     }
     Ok(())
-}
-
-pub(super) fn many_tokens(bench: &Bench) -> Result<()> {
-    let caller = |n: usize| {
-        credentials(bench, &format!("user-{n}"), &format!("org-{}", n / USERS_AN_ORG)).join("\t")
-            + "\n"
-    };
-    // Signing takes a while, so the proxies' cores help.
-    let callers: String = thread::scope(|scope| {
-        let first = bench.on_proxy_cores(|| {
-            Ok(scope.spawn(|| (0..TOKENS / 2).map(caller).collect::<String>()))
-        })?;
-        let second: String = (TOKENS / 2..TOKENS).map(caller).collect();
-        anyhow::Ok(first.join().unwrap_or_default() + &second)
-    })?;
-    let file = bench.write("callers", callers)?;
-    let load = |contender: &Contender, length| {
-        // With a new seed, each turn brings tokens that no cache has seen.
-        let script = &format!(
-            "local requests = {{}}
-             for line in io.lines('{}') do
-               requests[#requests + 1] = 'GET /orders/1042 HTTP/1.1\\r\\nHost: a\\r\\n' .. line:gsub('\\t', '\\r\\n') .. '\\r\\n\\r\\n'
-             end
-             math.randomseed({})
-             function request() return requests[math.floor((#requests + 1) ^ math.random())] end",
-            file.display(),
-            fastrand::u32(..),
-        );
-        Wrk { script, ..Wrk::default() }.run(bench, contender, length)
-    };
-    let title = "The same with 100,000 tokens in 10,000 orgs, Zipf-distributed";
-    bench.compare(title, &contenders(bench)?, load).map(drop)
 }
