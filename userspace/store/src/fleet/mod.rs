@@ -28,14 +28,10 @@ use tokio::time::Instant;
 use crate::{
     Charge, Clock, Decision, Error, Receipt, RedisOptions,
     charge::{Family, Place},
-    redis::{Line, Link, Operation, REPORT_WITHIN, Reply, Request, Terms},
+    redis::{LONGEST_LEASE, Line, Link, Operation, REPORTED_AFTER, Reply, Request, Terms},
     slots::Occupied,
 };
 
-const LONGEST_LEASE: Micros = Micros::from_millis(200);
-/// By then, every lease that is open now has been reported on, or has lapsed.
-pub(crate) const REPORTED_AFTER: Duration =
-    Duration::from_micros(LONGEST_LEASE.0 + REPORT_WITHIN.0);
 /// How often a request that only leases stand against asks again.
 const POLL: Duration = Duration::from_millis(10);
 

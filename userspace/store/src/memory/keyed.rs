@@ -22,7 +22,9 @@ pub(crate) struct Keyed<T> {
     multiplier: u64,
 }
 
+/// One cache line.
 #[derive(Default)]
+#[repr(align(64))]
 pub(super) struct Place<T> {
     /// 95 bits of the digest that do not choose the shard. The first word is 0 in an empty place.
     tag: u64,

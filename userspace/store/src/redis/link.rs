@@ -74,11 +74,12 @@ impl Link {
         self.directory().slot(&hex(home))
     }
 
-    /// The braces put an org's keys in one hash slot.
+    /// The braces put an org's keys in one hash slot. A subject that is its own home is named once.
     pub(super) fn key(&self, family: Family, limit: &str, home: Digest, digest: Digest) -> Vec<u8> {
         let (prefix, family, limit) =
             (self.0.node.prefix.as_bytes(), family.name().as_bytes(), limit.as_bytes());
-        [prefix, b":{", &hex(home), b"}:", family, b":", limit, b":", &hex(digest)].concat()
+        let within: &[u8] = if digest == home { b"" } else { &hex(digest) };
+        [prefix, b":{", &hex(home), b"}:", family, b":", limit, b":", within].concat()
     }
 
     /// A key that belongs to the whole fleet, and the hash slot of all such keys.

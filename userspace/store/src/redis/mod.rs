@@ -19,7 +19,9 @@ pub(crate) use link::Link;
 pub use nodes::Node;
 pub use options::{RedisOptions, Tls, Topology};
 pub(crate) use records::Cursor;
-pub(crate) use request::{Answer, Line, Operation, REPORT_WITHIN, Reply, Request, Terms};
+pub(crate) use request::{
+    Answer, LONGEST_LEASE, Line, Operation, REPORTED_AFTER, Reply, Request, Terms,
+};
 #[cfg(test)]
 pub(crate) use server::Wire;
 

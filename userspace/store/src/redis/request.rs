@@ -10,7 +10,7 @@
 //! - A reply: status (a byte) and time; then for each line fits (a byte), limit, used, ready_at,
 //!   reset_at and held.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use edge_limiter_limits::{Algorithm, Digest, Micros, Moment, Outcome, Rule, UNLIMITED};
 use smallvec::SmallVec;
@@ -20,16 +20,22 @@ use crate::{Account, Charge, charge::Family, usage::RETENTION};
 /// How long a concurrency slot outlives its last renewal, and so the node that held it.
 const SLOT_LIFE: Micros = Micros::from_seconds(10);
 /// How long after its lease has ended a node has to report, before all of it counts as spent.
-pub(crate) const REPORT_WITHIN: Micros = Micros::from_millis(100);
+const REPORT_WITHIN: Micros = Micros::from_millis(100);
+pub(crate) const LONGEST_LEASE: Micros = Micros::from_millis(200);
+/// By then, every lease that is open now has been reported on, or has lapsed.
+pub(crate) const REPORTED_AFTER: Duration =
+    Duration::from_micros(LONGEST_LEASE.0 + REPORT_WITHIN.0);
 
 /// The first line makes Redis refuse the script, before it runs, wherever it could not write.
 pub(super) static SOURCE: LazyLock<String> = LazyLock::new(|| {
     let constants = format!(
-        "#!lua\nlocal UNLIMITED, LONGEST, RETENTION, SLOT_LIFE, REPORT_WITHIN = {UNLIMITED}, {}, {}, {}, {}\n",
+        "#!lua\nlocal UNLIMITED, LONGEST, RETENTION, SLOT_LIFE, REPORT_WITHIN, REPORTED_AFTER = \
+         {UNLIMITED}, {}, {}, {}, {}, {}\n",
         Micros::MAX.0,
         RETENTION.0,
         SLOT_LIFE.0,
         REPORT_WITHIN.0,
+        REPORTED_AFTER.as_micros(),
     );
     let parts = [
         &constants,

@@ -147,5 +147,6 @@ impl Link {
 }
 
 fn holder(key: &str) -> Option<Holder> {
-    Some((key.split(['{', '}']).nth(1)?.parse().ok()?, key.rsplit_once(':')?.1.parse().ok()?))
+    let home = key.split(['{', '}']).nth(1)?.parse().ok()?;
+    Some((home, key.rsplit_once(':')?.1.parse().unwrap_or(home)))
 }

@@ -6,9 +6,9 @@ use super::{Store, off_thread};
 use crate::{
     Charge, Error, Node, UsageRow,
     charge::Family,
-    fleet::{Fleet, REPORTED_AFTER},
+    fleet::Fleet,
     memory,
-    redis::Operation,
+    redis::{Operation, REPORTED_AFTER},
 };
 
 impl Store {

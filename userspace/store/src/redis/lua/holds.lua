@@ -1,87 +1,102 @@
 -- Leases, as Redis sees them. A hold is the part of a lease that its node has not reported as
 -- spent. It counts against the limit in full, and time gives none of it back, so the node may spend
--- it at any instant until the lease ends. Holds are packed after their meter's state.
+-- it at any instant until the lease ends. A node reports running totals, so a report that is
+-- repeated changes nothing.
 --
--- A node reports running totals, so a report that is repeated changes nothing.
+-- After a meter's state come the units that are held, the time when the first hold ends, and the
+-- holds: id, granted, spent, ends, lapsed. Until that time nobody has to read them all.
 local read_holds, packed_holds, count_holds, lease
 do
+  local HOLD, HOLD_BYTES = '<ddddd', 40
   -- How long a lapsed hold waits for its node to say what it really spent.
   local REMEMBERED = 3600000000
 
   function read_holds(c, stored, at)
-    c.holds = {}
-    while at <= #stored do
-      local hold = {}
-      hold.id, hold.granted, hold.spent, hold.ends, hold.lapsed, at = unpack('<ddddd', stored, at)
-      c.holds[#c.holds + 1] = hold
-    end
+    c.all_held, c.due, at = unpack('<dd', stored, at)
+    c.holds = string.sub(stored, at)
   end
 
   function packed_holds(c)
-    local packed = {}
-    for i, hold in ipairs(c.holds) do
-      packed[i] = pack('<ddddd', hold.id, hold.granted, hold.spent, hold.ends, hold.lapsed)
-    end
-    return table.concat(packed)
+    return c.holds ~= '' and pack('<dd', c.all_held, c.due) .. c.holds or ''
   end
 
   -- Adds up the holds that end after `since`. One whose node has gone quiet is taken as spent.
   function count_holds(c, since)
-    for i = #c.holds, 1, -1 do
-      local hold = c.holds[i]
-      if hold.lapsed == 0 and hold.ends + REPORT_WITHIN <= now then
-        c.meter.spend(c, hold.granted - hold.spent, hold.ends - 1)
-        hold.lapsed, c.dirty = now, true
+    c.held = c.all_held
+    if now < c.due then return end
+    local kept = {}
+    c.held, c.all_held, c.due, c.dirty = 0, 0, math.huge, true
+    for at = 1, #c.holds, HOLD_BYTES do
+      local id, granted, spent, ends, lapsed = unpack(HOLD, c.holds, at)
+      if lapsed == 0 and ends + REPORT_WITHIN <= now then
+        c.meter.spend(c, granted - spent, ends - 1)
+        lapsed = now
+      end
+      if lapsed == 0 then
+        c.all_held = c.all_held + granted - spent
+        if ends > since then c.held = c.held + granted - spent end
       end
       -- A bucket starts to drain what lapsed, and to give that back as well would create units.
-      if hold.lapsed > 0 and (c.kind <= LEAKY or hold.lapsed + REMEMBERED <= now) then
-        table.remove(c.holds, i)
-        c.dirty = true
-      elseif hold.lapsed == 0 and hold.ends > since then
-        c.held = c.held + hold.granted - hold.spent
+      if lapsed == 0 or c.kind > LEAKY and now < lapsed + REMEMBERED then
+        kept[#kept + 1] = pack(HOLD, id, granted, spent, ends, lapsed)
+        c.due = min(c.due, lapsed == 0 and ends or lapsed + REMEMBERED)
       end
     end
+    c.holds = table.concat(kept)
+  end
+
+  -- Takes the hold with this id off the list, and returns its granted, spent, ends and lapsed.
+  local function take(c, id)
+    local at, packed_id = 0, pack('<d', id)
+    repeat at = string.find(c.holds, packed_id, at + 1, true) until not at or at % HOLD_BYTES == 1
+    if not at then return end
+    local _, granted, spent, ends, lapsed = unpack(HOLD, c.holds, at)
+    c.holds, c.dirty = string.sub(c.holds, 1, at - 1) .. string.sub(c.holds, at + HOLD_BYTES), true
+    if lapsed == 0 then c.all_held, c.held = c.all_held - granted + spent, c.held - granted + spent end
+    return granted, spent, ends, lapsed
+  end
+
+  local function put(c, id, granted, spent, ends, lapsed)
+    c.holds, c.dirty = c.holds .. pack(HOLD, id, granted, spent, ends, lapsed), true
+    if lapsed == 0 then c.all_held, c.due = c.all_held + granted - spent, min(c.due, ends) end
   end
 
   -- All holds together get a quarter of what is left, and one node half of what the others leave.
-  local function extend(c, hold, least, wanted, life)
-    local starts, ends = c.meter.span(c)
-    if hold.lapsed > 0 or hold.ends <= starts then return false end
-    local own = hold.granted - hold.spent
-    local room = floor(c.meter.room(c) / 4) - (c.held - own)
-    local balance = max(own, min(wanted, floor(room / 2)))
-    if balance < least or balance > room then return false end
-    hold.granted, hold.ends = hold.spent + balance, max(hold.ends, min(now + life, ends))
-    return true
+  local function new_balance(c, balance, least, wanted)
+    local room = floor(c.meter.room(c) / 4) - c.held
+    balance = max(balance, min(wanted, floor(room / 2)))
+    return least <= balance and balance <= room and balance
   end
 
   -- Opens, renews or, if nothing is wanted, closes a lease. The reply has the lease's end in place
   -- of ready_at, and the total granted in place of what is held.
   function lease(c)
-    local id, is_new, spent, least, wanted, life = unpack('<dddddd', c.numbers)
+    local id, is_new, reported, least, wanted, life = unpack('<dddddd', c.numbers)
     c.meter.check(c)
-    c.holds = c.holds or {}
-    local hold, index
-    for i, other in ipairs(c.holds) do
-      if other.id == id then hold, index = other, i end
+    if not c.holds then c.holds, c.all_held, c.due = '', 0, math.huge end
+    local granted, spent, ends, lapsed = take(c, id)
+    if lapsed == 0 and reported > spent then
+      c.meter.spend(c, reported - spent, ends - 1)
+      spent = reported
+    elseif lapsed and lapsed > 0 and wanted == 0 then
+      c.meter.spend(c, reported - granted, ends - 1)
+    elseif not lapsed and is_new == 1 then
+      granted, spent, ends, lapsed = 0, 0, now + 1, 0
     end
 
-    if hold and hold.lapsed == 0 and spent > hold.spent then
-      c.meter.spend(c, spent - hold.spent, hold.ends - 1)
-      c.held, hold.spent = c.held - (spent - hold.spent), spent
-    elseif hold and hold.lapsed > 0 and wanted == 0 then
-      c.meter.spend(c, spent - hold.granted, hold.ends - 1)
-    elseif not hold and is_new == 1 then
-      hold = { id = id, granted = 0, spent = 0, ends = now + 1, lapsed = 0 }
+    local balance
+    if wanted > 0 and lapsed == 0 then
+      -- A lease never reaches into another window.
+      local span_starts, span_ends = c.meter.span(c)
+      balance = ends > span_starts and new_balance(c, granted - spent, least, wanted)
+      if balance then granted, ends = spent + balance, max(ends, min(now + life, span_ends)) end
     end
+    if wanted > 0 and granted and granted > 0 then put(c, id, granted, spent, ends, lapsed) end
 
-    local granted = hold and wanted > 0 and extend(c, hold, least, wanted, life)
-    if granted and not index then c.holds[#c.holds + 1] = hold end
-    if index and wanted == 0 then table.remove(c.holds, index) end
-    c.fits, c.dirty = true, c.dirty or granted or index
+    c.fits = true
     local limit, used, _, reset_at = c.meter.commit(c, false)
-    if not granted then return pack('<Bddddd', 0, limit, used, 0, reset_at, 0) end
-    return pack('<Bddddd', 1, limit, used, hold.ends, reset_at, hold.granted)
+    if not balance then return pack('<Bddddd', 0, limit, used, 0, reset_at, 0) end
+    return pack('<Bddddd', 1, limit, used, ends, reset_at, granted)
   end
 end
 

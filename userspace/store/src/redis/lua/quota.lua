@@ -80,7 +80,8 @@ do
       end)
     end
     local state = c.holds and encode(u) .. packed_holds(c) or encode(u)
-    call('HSET', c.key, 'latest', state, 'label', c.label, 'plan', c.plan)
+    call('HSET', c.key, 'latest', state, 'plan', c.plan)
+    if not latest then call('HSET', c.key, 'label', c.label) end
     if c.expires ~= u.ends then call('PEXPIRE', c.key, time_to_live(u.ends * 1000000 + RETENTION)) end
   end
 

@@ -65,13 +65,11 @@ do
     local state = pack('<dddd', c.used, c.extra, c.at, expires)
     if c.holds then
       -- The key stays for as long as it would if every hold were spent at the last moment.
-      local used, last = c.used, c.at
-      for _, hold in ipairs(c.holds) do
-        if hold.lapsed == 0 then
-          used, last = used + hold.granted - hold.spent, max(last, hold.ends + REPORT_WITHIN)
-        end
-      end
-      state, expires = state .. packed_holds(c), empty_at(c, used) + last - c.at
+      state, expires = state .. packed_holds(c), empty_at(c, c.used + c.all_held)
+      if c.holds ~= '' then expires = expires + REPORTED_AFTER end
+    elseif expires == c.expires then
+      -- In place, which leaves Redis's table of expiries alone.
+      return call('SETRANGE', c.key, '0', state)
     end
     call('SET', c.key, state, 'PX', time_to_live(expires))
   end
