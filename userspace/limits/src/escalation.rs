@@ -65,15 +65,18 @@ const MEMORY: Micros = Micros::from_seconds(600);
 const MAX_OFFENDERS: usize = 16;
 
 impl Settings {
-    /// How long a slowed caller's refusal is held. One connection then makes at most a quarter of
-    /// `after`, and at least the tenth that shows it to be still pressing.
+    /// How long a slowed caller's refusal is held. One connection then makes a quarter of `after`,
+    /// but no fewer than the four a period that show it to be still pressing.
     pub fn hold(&self) -> Micros {
-        Micros(4 * self.after.period.0 / self.after.count).min(Micros::SECOND)
+        let period = self.after.period.0;
+        Micros((4 * period / self.after.count).min(period / 4)).min(Micros::SECOND)
     }
 
-    /// The new connections that a slowed caller's address may open: half of `after`.
+    /// The new connections that a slowed caller's address may open: twice what `hold` lets one
+    /// client at a time open, so that the kernel does not hide that it is still pressing.
     pub fn connections(&self) -> Rate {
-        Rate::new(self.after.count.div_ceil(2), self.after.period)
+        let period = self.after.period;
+        Rate::new(2 * period.0.div_ceil(self.hold().0.max(1)), period)
     }
 
     /// The length of a ban that follows `earlier` others.
@@ -259,6 +262,17 @@ mod tests {
         ] {
             let earned = press(&mut Address::default(), offence, &Settings::default(), 60);
             assert_eq!(earned, steps, "{offence:?}");
+        }
+    }
+
+    #[test]
+    fn one_connection_earns_a_ban_whatever_the_threshold() {
+        for after in ["1/s", "5/s", "3/10s", "20/min", "100/s", "1000/10s", "60/h"] {
+            let settings = Settings { after: after.parse().unwrap(), ..Settings::default() };
+            let steps = press(&mut Address::default(), from("198.18.0.1"), &settings, 3 * 3600);
+            assert!(steps.ends_with("ban"), "{after}: {steps}");
+            let one_client = Rate::new(1, settings.hold());
+            assert!(settings.connections().compare(one_client).is_gt(), "{after}");
         }
     }
 
