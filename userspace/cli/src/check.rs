@@ -24,6 +24,7 @@ pub(crate) fn check(common: &Common) -> Result<()> {
         .with_context(|| format!("there is no {DEFAULT_FILE} here; name a file with --config"))?;
     let config = Config::load(Some(file), Flags::default())?;
     edge_limiter_control::validate(&config)?;
+    edge_limiter_gateway::check_protos(&config)?;
     let warnings = config.warnings.iter().map(ToString::to_string).collect();
     common.print(&Checked { file: file.to_owned(), plans: config.summaries(), warnings })
 }

@@ -6,7 +6,7 @@ use edge_limiter_limits::{
     Capped, Coverage, Every, Key, Kind, Limit, Micros, Numbers, Rule, text::grouped,
 };
 
-use crate::{Config, HeaderSet, Located, Problem, Route, RouteAuth};
+use crate::{Config, HeaderSet, Located, Problem, Protocol, Route, RouteAuth};
 
 /// One decision holds a lock for each of its limits.
 const MAX_LIMITS_A_ROUTE: usize = 32;
@@ -131,6 +131,11 @@ fn routes(config: &Config) -> Result<(), Problem> {
         if has_tls_files && upstream.endpoints.iter().any(|endpoint| !endpoint.tls) {
             return Err(name.problem(format!(
                 "upstream `{name}` has certificates, so its endpoints must be https://"
+            )));
+        }
+        if upstream.protocol == Protocol::Http1 && !upstream.protos.is_empty() {
+            return Err(name.problem(format!(
+                "upstream `{name}` has `protos`, and gRPC needs HTTP/2; remove `protocol`"
             )));
         }
         if upstream.endpoints.is_empty() {

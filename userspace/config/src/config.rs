@@ -147,6 +147,8 @@ impl Config {
                 .iter_mut()
                 .flat_map(Certificate::files)
                 .chain(&mut upstream.ca_file)
+                .chain(&mut upstream.protos)
+                .chain(&mut upstream.proto_paths)
         });
         let keys = self
             .auth

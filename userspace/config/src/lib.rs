@@ -31,9 +31,9 @@ pub use network::Network;
 pub use plan::Plan;
 pub use problem::{Located, Problem};
 pub use route::{
-    Aggregate, Fallback, FixedReply, HeaderChanges, Idempotency, Match, Measure, NewPath, Part,
-    PartSource, PathPattern, Redirect, Rewrite, Route, RouteAuth, Scheme, Segment, Shape, Split,
-    Sticky, Template, UsageSource,
+    Aggregate, Fallback, FixedReply, Grpc, GrpcCall, GrpcMethod, HeaderChanges, Idempotency,
+    JsonStyle, Mapping, Match, Measure, NewPath, Part, PartSource, PathPattern, Redirect, Rewrite,
+    Route, RouteAuth, Scheme, Segment, Shape, Split, Sticky, Template, UsageSource,
 };
 pub use secret::Secret;
 pub use store::{Sentinel, Store};

@@ -1,6 +1,6 @@
 //! Settings that may be written in more than one shape.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, path::PathBuf};
 
 use serde::{
     Deserialize, Deserializer,
@@ -9,6 +9,8 @@ use serde::{
         value::{MapAccessDeserializer, SeqAccessDeserializer},
     },
 };
+
+use crate::Located;
 
 /// A single word or number, or else a list or a map. Unlike an untagged enum, it keeps the message
 /// and the line of a mistake inside.
@@ -92,6 +94,17 @@ pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
         WordOr::Word(one) => vec![one],
         WordOr::Other(many) => many,
     })
+}
+
+/// One file or a list of them, each with the line of the whole setting.
+pub(crate) fn files<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Located<PathBuf>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(transparent)]
+    struct Paths(#[serde(deserialize_with = "one_or_many")] Vec<PathBuf>);
+    let Located { value: Paths(paths), line } = Located::deserialize(deserializer)?;
+    Ok(paths.into_iter().map(|value| Located { value, line }).collect())
 }
 
 /// A feature that is on unless it says `off`.

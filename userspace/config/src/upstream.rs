@@ -9,7 +9,7 @@ use serde_with::DeserializeFromStr;
 
 use crate::{
     Certificate, Located,
-    shapes::{Switch, one_or_many},
+    shapes::{Switch, files, one_or_many},
     units::{Percent, Status},
 };
 
@@ -30,6 +30,12 @@ pub struct Upstream {
     /// Shown to `https` endpoints that ask for one.
     pub client_certificate: Option<Certificate>,
     pub protocol: Protocol,
+    /// The `.proto` files or descriptor sets of its gRPC services.
+    #[serde(deserialize_with = "files")]
+    pub protos: Vec<Located<PathBuf>>,
+    /// The folders that their imports start from, besides each file's own.
+    #[serde(deserialize_with = "files")]
+    pub proto_paths: Vec<Located<PathBuf>>,
     /// How long an unused connection is kept.
     pub keep_alive: Micros,
     pub health: Option<Located<HealthCheck>>,
@@ -115,6 +121,8 @@ impl Default for Upstream {
             ca_file: None,
             client_certificate: None,
             protocol: Protocol::default(),
+            protos: Vec::new(),
+            proto_paths: Vec::new(),
             // Node.js and Apache close after five seconds, and a POST cannot be sent again.
             keep_alive: Micros::from_seconds(4),
             health: None,

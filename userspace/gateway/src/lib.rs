@@ -26,6 +26,7 @@ mod site;
 mod stats;
 mod terms;
 mod tls;
+mod transcode;
 mod transport;
 mod upstream;
 mod worker;
@@ -38,6 +39,7 @@ pub use gateway::Gateway;
 pub use observe::{Breach, Episode};
 pub use setup::Setup;
 pub use stats::{LimitStats, Stats, UpstreamStats};
+pub use transcode::check_protos;
 pub use worker::Workers;
 
 type Map<K, V> = dashmap::DashMap<K, V, foldhash::fast::RandomState>;

@@ -11,6 +11,7 @@ use crate::{
     listen::Entrance,
     routing::Router,
     tls::{self, Pair},
+    transcode::Services,
 };
 
 pub struct Setup {
@@ -21,6 +22,7 @@ pub struct Setup {
     pub(crate) entrances: Vec<Arc<Entrance>>,
     /// One for each upstream.
     pub(crate) connectors: Vec<Option<tls::Connector>>,
+    pub(crate) services: Services,
     pairs: Vec<Arc<Pair>>,
     files: Arc<Files>,
     warnings: Vec<String>,
@@ -63,6 +65,7 @@ impl Setup {
             credentials: Credentials::load(&config.auth, &files, &mut warnings)?,
             entrances,
             connectors,
+            services: Services::load(config)?,
             pairs: tls.into_pairs(),
             files,
             warnings,

@@ -4,9 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use edge_limiter_config::{Config, Cors, Route, RouteAuth, Sticky};
 use edge_limiter_limits::{Digest, Key, Subject};
-use http::HeaderValue;
 
-use crate::{Setup, aggregate::Part, identity::Authenticator, upstream::Upstream};
+use crate::{
+    Setup, aggregate::Part, identity::Authenticator, transcode::Bindings, upstream::Upstream,
+};
 
 pub(crate) struct Site {
     pub(crate) setup: Arc<Setup>,
@@ -31,13 +32,14 @@ pub(crate) struct ResolvedRoute {
     pub(crate) reads_body: bool,
     /// Empty unless it is an aggregate.
     pub(crate) parts: Vec<Part>,
+    /// Present if it turns JSON into gRPC.
+    pub(crate) grpc: Option<Arc<Bindings>>,
     /// Each upstream, with the sum of the weights up to and including its own.
     split: Vec<(Arc<Upstream>, u64)>,
 }
 
 pub(crate) struct PlanName {
     pub(crate) name: Arc<str>,
-    pub(crate) header: Option<HeaderValue>,
 }
 
 impl Site {
@@ -56,11 +58,8 @@ impl Site {
         let routes = config
             .routes
             .iter()
-            .map(|(name, route)| ResolvedRoute::new(config, name, route, &named));
-        let plans = config
-            .plans
-            .keys()
-            .map(|name| PlanName { name: name.as_str().into(), header: name.parse().ok() });
+            .map(|(name, route)| ResolvedRoute::new(setup, name, route, &named));
+        let plans = config.plans.keys().map(|name| PlanName { name: name.as_str().into() });
         Self {
             setup: setup.clone(),
             authenticator: Authenticator::new(setup, earlier.map(|site| &site.authenticator)),
@@ -86,11 +85,12 @@ impl Site {
 
 impl ResolvedRoute {
     fn new(
-        config: &Config,
+        setup: &Setup,
         name: &str,
         route: &Route,
         upstreams: &HashMap<&str, &Arc<Upstream>>,
     ) -> Self {
+        let config = &setup.config;
         let limits = config.limits.iter().enumerate();
         let costs: Vec<_> =
             limits.filter_map(|(index, limit)| Some((index, route.cost_to(limit)?))).collect();
@@ -102,11 +102,13 @@ impl ResolvedRoute {
             *sum += u64::from(*weight);
             Some((Arc::clone(upstreams.get(name.as_str())?), *sum))
         });
-        let parts = route.aggregate.iter().flat_map(|parts| &parts.0).filter_map(|(name, part)| {
-            Some(Part::new(name, part, upstreams.get(part.upstream.as_str())?))
+        let parts = route.aggregate.iter().flat_map(|parts| &parts.0).filter_map(|(key, part)| {
+            let upstream = upstreams.get(part.upstream.as_str())?;
+            Part::new(key, part, upstream, setup.services.of_part(name, key))
         });
         Self {
             parts: parts.collect(),
+            grpc: setup.services.of_route(name),
             name: name.to_owned(),
             settings: route.clone(),
             auth: route.auth.unwrap_or(if guarded { RouteAuth::Required } else { RouteAuth::None }),

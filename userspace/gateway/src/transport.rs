@@ -2,12 +2,14 @@
 
 use std::{
     io::{self, IoSlice},
+    mem::MaybeUninit,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use bytes::{Buf, BytesMut};
 use smallvec::SmallVec;
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -51,6 +53,26 @@ impl Socket {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+    }
+}
+
+impl Transport {
+    /// Whether it is open with nothing to read. Tokio knows as of its last turn, which costs
+    /// nothing; `must_be_sure` asks the kernel.
+    pub(crate) fn is_quiet(&mut self, must_be_sure: bool) -> bool {
+        let mut byte = [MaybeUninit::uninit()];
+        let cx = &mut Context::from_waker(Waker::noop());
+        if Pin::new(&mut *self).poll_read(cx, &mut ReadBuf::uninit(&mut byte)).is_ready() {
+            return false;
+        }
+        let socket = match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.get_ref().0,
+        };
+        !must_be_sure
+            || SockRef::from(&socket.stream)
+                .peek(&mut byte)
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 }
 

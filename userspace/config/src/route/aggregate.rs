@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
-use super::{PathPattern, Route, Template};
+use super::{GrpcCall, GrpcMethod, PathPattern, Route, Template};
 use crate::{
     Located, Problem,
     shapes::{ListOr, WordOr, one_or_many},
@@ -39,6 +39,7 @@ pub struct Part {
 pub enum PartSource {
     /// A path and perhaps a query, to GET.
     Http(Template),
+    Grpc(GrpcCall),
 }
 
 /// What is kept of a JSON value.
@@ -54,7 +55,9 @@ pub struct Shape {
 #[serde(deny_unknown_fields)]
 struct PartFields {
     upstream: Located<String>,
-    path: Template,
+    path: Option<Template>,
+    grpc: Option<GrpcMethod>,
+    request: Option<IndexMap<String, Template>>,
     #[serde(default, deserialize_with = "one_or_many")]
     pass_query: Vec<String>,
     timeout: Option<Micros>,
@@ -114,8 +117,11 @@ impl Aggregate {
             if name.value == Self::MISSING {
                 return wrong("partial replies use this name; choose another".to_owned());
             }
-            let PartSource::Http(target) = &part.source;
-            if let Some(name) = target.parameters().find(|name| matched.parameter(name).is_none()) {
+            let parameters: Vec<_> = match &part.source {
+                PartSource::Http(target) => target.parameters().collect(),
+                PartSource::Grpc(call) => call.parameters().collect(),
+            };
+            if let Some(name) = parameters.iter().find(|name| matched.parameter(name).is_none()) {
                 return wrong(format!("{{{name}}} is not in the path that its route matches"));
             }
         }
@@ -133,21 +139,36 @@ impl TryFrom<PartFields> for Part {
             (Some(true), None) => Some("null".to_owned()),
             (_, None) => None,
         };
-        let sample = fields.path.fill(|_, text| text.push('x'));
-        let is_plain = sample.is_ascii() && sample.starts_with('/') && !sample.contains('#');
-        if !is_plain || sample.parse::<PathAndQuery>().is_err() {
-            return Err("`path` must be a path such as /prices/{id}?currency=EUR, \
-                        with spaces and other special characters percent-encoded"
-                .into());
-        }
+        let source = match (fields.path, fields.grpc, fields.request) {
+            (Some(path), None, None) => PartSource::http(path)?,
+            (None, Some(method), request) => {
+                let request = request.unwrap_or_default();
+                PartSource::Grpc(GrpcCall { method, request, body: None, response_body: None })
+            }
+            _ => {
+                return Err("a part has a `path`, or else a `grpc` method and its `request`".into());
+            }
+        };
         Ok(Self {
             upstream: fields.upstream,
-            source: PartSource::Http(fields.path),
+            source,
             pass_query: fields.pass_query,
             timeout: fields.timeout,
             stand_in,
             shape: Shape::new(fields.from, fields.pick)?,
         })
+    }
+}
+
+impl PartSource {
+    fn http(target: Template) -> Result<Self, &'static str> {
+        let sample = target.fill(|_, text| text.push('x'));
+        let is_plain = sample.is_ascii() && sample.starts_with('/') && !sample.contains('#');
+        if !is_plain || sample.parse::<PathAndQuery>().is_err() {
+            return Err("`path` must be a path such as /prices/{id}?currency=EUR, \
+                        with spaces and other special characters percent-encoded");
+        }
+        Ok(Self::Http(target))
     }
 }
 

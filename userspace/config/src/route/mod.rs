@@ -3,6 +3,7 @@
 mod aggregate;
 mod changes;
 mod fallback;
+mod grpc;
 mod idempotency;
 mod matching;
 mod path;
@@ -17,6 +18,7 @@ pub use self::{
     aggregate::{Aggregate, Part, PartSource, Shape},
     changes::{HeaderChanges, NewPath, Redirect, Rewrite},
     fallback::{Fallback, FixedReply},
+    grpc::{Grpc, GrpcCall, GrpcMethod, JsonStyle, Mapping},
     idempotency::Idempotency,
     matching::{Match, Scheme},
     path::{PathPattern, Segment},
@@ -37,6 +39,7 @@ pub struct Route {
     pub sticky: Option<Sticky>,
     pub redirect: Option<Redirect>,
     pub aggregate: Option<Aggregate>,
+    pub grpc: Option<Grpc>,
     /// Defaults to `required` once there is an `auth` section, except for a redirect.
     pub auth: Option<RouteAuth>,
     #[serde(deserialize_with = "one_or_many")]
@@ -141,7 +144,8 @@ impl Route {
         let redirect = self.redirect.as_ref().and_then(|redirect| redirect.path.as_ref());
         let unknown = rewrite.or(redirect).and_then(|new| self.unknown_parameter(new.pattern()));
         let broken = rules.into_iter().find_map(|(broken, cause)| broken.then_some(cause));
-        broken.or_else(|| self.aggregate.as_ref()?.misfit(self)).map(str::to_owned).or(unknown)
+        let broken = broken.or_else(|| self.aggregate.as_ref()?.misfit(self));
+        broken.map(str::to_owned).or(unknown).or_else(|| self.grpc.as_ref()?.misfit(self))
     }
 
     fn unknown_parameter(&self, template: &PathPattern) -> Option<String> {

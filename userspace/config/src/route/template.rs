@@ -13,6 +13,15 @@ pub struct Template {
 }
 
 impl Template {
+    pub(super) fn parameter(name: &str) -> Self {
+        Self { start: String::new(), rest: vec![(name.to_owned(), String::new())] }
+    }
+
+    /// Its text, if it has no parameters.
+    pub fn literal(&self) -> Option<&str> {
+        self.rest.is_empty().then_some(&self.start)
+    }
+
     /// `write` appends what a parameter stands for.
     pub fn fill(&self, write: impl Fn(&str, &mut String)) -> String {
         let mut text = String::with_capacity(self.start.len() + 64);

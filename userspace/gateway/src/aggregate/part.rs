@@ -12,6 +12,7 @@ use crate::{
     json,
     refusal::{Code, Refusal},
     routing,
+    transcode::{Line, OwnMapping},
     upstream::{self, Failure, Manner, Upload, Upstream},
     worker::Worker,
 };
@@ -23,6 +24,12 @@ pub(crate) struct Part {
     pub(super) name: String,
     pub(super) settings: config::Part,
     upstream: Arc<Upstream>,
+    source: Source,
+}
+
+enum Source {
+    Http(Template),
+    Grpc(Arc<OwnMapping>),
 }
 
 /// What the parts of one request have in common.
@@ -35,14 +42,32 @@ pub(super) struct Errand<'a> {
 }
 
 impl Part {
-    pub(crate) fn new(name: &str, settings: &config::Part, upstream: &Arc<Upstream>) -> Self {
-        Self { name: name.to_owned(), settings: settings.clone(), upstream: upstream.clone() }
+    pub(crate) fn new(
+        name: &str,
+        settings: &config::Part,
+        upstream: &Arc<Upstream>,
+        grpc: Option<Arc<OwnMapping>>,
+    ) -> Option<Self> {
+        let source = match &settings.source {
+            PartSource::Http(target) => Source::Http(target.clone()),
+            PartSource::Grpc(_) => Source::Grpc(grpc?),
+        };
+        Some(Self {
+            name: name.to_owned(),
+            settings: settings.clone(),
+            upstream: upstream.clone(),
+            source,
+        })
     }
 
     /// Its JSON, in its shape.
     pub(super) async fn fetch(&self, errand: &Errand<'_>) -> Result<Bytes, Failure> {
-        let PartSource::Http(target) = &self.settings.source;
-        let fetching = self.get(errand, target);
+        let fetching = async {
+            match &self.source {
+                Source::Http(target) => self.get(errand, target).await,
+                Source::Grpc(mapping) => Box::pin(self.call(errand, mapping)).await,
+            }
+        };
         let value = self.upstream.within(errand.worker, self.settings.timeout, fetching).await?;
         let shape = &self.settings.shape;
         if shape.from.is_empty() && shape.pick.is_none() {
@@ -78,6 +103,18 @@ impl Part {
         }
     }
 
+    async fn call(&self, errand: &Errand<'_>, mapping: &OwnMapping) -> Result<Bytes, Failure> {
+        let Errand { worker, matched, head, manner } = *errand;
+        let bound = mapping.bound(matched, head.uri.path());
+        let message =
+            bound.and_then(|bound| mapping.method.request(self.passed_query(errand), &[], &bound));
+        let deadline = self.settings.timeout.or(Some(self.upstream.timeout()));
+        let line = Line { worker, upstream: &self.upstream, manner, deadline };
+        let calling =
+            mapping.method.unary(&line, head.headers.clone(), message.map_err(Failure::unsent)?);
+        calling.await?.1.map_err(|status| Failure::sent(answered(status.in_http(), status.name())))
+    }
+
     fn target(&self, errand: &Errand<'_>, template: &Template) -> Result<PathAndQuery, Refusal> {
         let mut target = template
             .fill(|name, text| text.extend(percent_encode(&errand.parameter(name), NOT_TEXT)));
@@ -111,6 +148,7 @@ impl Errand<'_> {
 fn answered(status: StatusCode, answer: &str) -> Refusal {
     let code = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Code::UpstreamRefused,
+        StatusCode::GATEWAY_TIMEOUT => Code::UpstreamTimeout,
         StatusCode::NOT_FOUND | StatusCode::GONE => Code::NotFound,
         _ => Code::UpstreamFailed,
     };

@@ -27,6 +27,7 @@ use crate::{
     reply::Content,
     request::{Exchange, forward},
     site::ResolvedRoute,
+    transcode,
     upstream::{Upload, Upstream},
 };
 
@@ -48,7 +49,7 @@ pub(crate) async fn guard(
     route: &ResolvedRoute,
     settings: &Idempotency,
     upstream: &Arc<Upstream>,
-    head: Parts,
+    mut head: Parts,
     mut upload: Upload,
 ) -> Result<Response<Content>, Refusal> {
     let (claim, unfinished) =
@@ -63,7 +64,10 @@ pub(crate) async fn guard(
                 return Err(refusal);
             }
         };
-    let result = forward::forward(exchange, route, upstream, head, upload).await;
+    let result = match &route.grpc {
+        Some(grpc) => transcode::call(exchange, route, grpc, upstream, head, upload).await,
+        None => forward::forward(exchange, route, upstream, &mut head, &mut upload).await,
+    };
     match (exchange.delivery, result) {
         (forward::Delivery::Answered, Ok(response))
             if !settings.release_on.contains(&response.status()) =>

@@ -14,7 +14,7 @@ use std::{
 
 use edge_limiter_config::Scheme;
 use edge_limiter_limits::Source;
-use http::HeaderValue;
+
 use hyper::{
     server::conn::{http1, http2},
     service::service_fn,
@@ -48,7 +48,7 @@ pub(crate) struct Connection {
     pub(crate) entrance: Arc<Entrance>,
     /// The socket's far end, or the client that a PROXY header named.
     pub(crate) peer: Rc<Client>,
-    pub(crate) peer_header: HeaderValue,
+    pub(crate) peer_text: String,
     pub(crate) tls: Option<Box<TlsFacts>>,
     pub(crate) activity: Rc<Activity>,
     /// Whether its address already had as many connections as it may.
@@ -144,7 +144,7 @@ async fn open(
     let connection = Connection {
         worker: worker.clone(),
         entrance: entrance.clone(),
-        peer_header: peer.address.to_string().try_into().map_err(io::Error::other)?,
+        peer_text: peer.address.to_string(),
         peer: peer.into(),
         tls,
         activity: activity.clone(),

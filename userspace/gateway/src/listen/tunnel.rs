@@ -3,16 +3,13 @@
 use std::{io, pin::pin, time::Duration};
 
 use bytes::Bytes;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::activity::Watched;
 use crate::{request::Exchange, upstream::Download};
 
 pub(crate) struct Tunnel {
-    pub(crate) upstream: OnUpgrade,
-    /// Keeps the upstream's count of requests in flight.
     pub(crate) download: Download,
     /// Keeps the request's concurrency slots.
     pub(crate) exchange: Box<Exchange>,
@@ -21,11 +18,14 @@ pub(crate) struct Tunnel {
 impl Tunnel {
     /// `early` is what the client sent before it had the reply.
     pub(super) async fn run(self, mut client: Watched, early: Bytes) -> io::Result<()> {
-        let Self { upstream, download, exchange: _exchange } = self;
-        let mut upstream = TokioIo::new(upstream.await.map_err(io::Error::other)?);
+        let Self { mut download, exchange: _exchange } = self;
+        let (mut upstream, eager) = download.take_tunnel().ok_or(io::ErrorKind::Unsupported)?;
         let activity = client.activity.clone();
         let mut copying = pin!(async {
             upstream.write_all(&early).await?;
+            upstream.flush().await?;
+            client.write_all(&eager).await?;
+            client.flush().await?;
             copy_bidirectional(&mut client, &mut upstream).await.map(drop)
         });
         // Silence is noticed within a quarter more than the timeout.

@@ -52,11 +52,10 @@ pub(crate) async fn conclude(
 ) -> Response<Reply> {
     exchange.label(&mut response);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let upstream = hyper::upgrade::on(&mut response);
         return response.map(|content| {
             if let Content::Streamed(download, _) = content {
                 let connection = exchange.connection.clone();
-                connection.tunnel.set(Some(Tunnel { upstream, download, exchange }.into()));
+                connection.tunnel.set(Some(Tunnel { download, exchange }.into()));
             }
             Reply::new(Content::Whole(Bytes::new()), None)
         });

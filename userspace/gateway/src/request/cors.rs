@@ -12,7 +12,7 @@ use crate::{
 const OWN_HEADERS: HeaderValue = HeaderValue::from_static(
     "x-request-id, retry-after, www-authenticate, ratelimit, ratelimit-limit, ratelimit-remaining, \
      ratelimit-reset, ratelimit-policy, ratelimit-warning, x-ratelimit-limit, x-ratelimit-remaining, \
-     x-ratelimit-reset, x-fallback, x-missing-parts, idempotent-replayed, idempotent-replayed",
+     x-ratelimit-reset, x-fallback, x-missing-parts, idempotent-replayed",
 );
 
 /// The method that a preflight asks about, if this is one.

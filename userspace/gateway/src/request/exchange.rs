@@ -140,7 +140,9 @@ impl Exchange {
     pub(crate) fn label<B>(&mut self, response: &mut Response<B>) {
         self.status = Some(response.status());
         let headers = response.headers_mut();
-        headers.insert(headers::REQUEST_ID, self.id.header.clone());
+        if let Some(id) = self.id.header() {
+            headers.insert(headers::REQUEST_ID, id);
+        }
         crate::admission::write_headers(self, headers);
         let route = self.resolved_route();
         if let Some(cors) =

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use edge_limiter_config::{Fallback, UsageSource};
 use http::{
-    HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts,
+    HeaderName, HeaderValue, Method, Response, StatusCode, Version, header, request::Parts,
 };
 
-use super::{Exchange, headers, relocate};
+use super::{Added, Exchange, headers, relocate};
 use crate::{
     admission,
     refusal::{Code, Refusal},
@@ -35,15 +35,15 @@ pub(crate) async fn forward(
     exchange: &mut Exchange,
     route: &ResolvedRoute,
     upstream: &Arc<Upstream>,
-    mut head: Parts,
-    upload: Upload,
+    head: &mut Parts,
+    upload: &mut Upload,
 ) -> Result<Response<Content>, Refusal> {
     let fallback = route.settings.fallback.as_ref().filter(|_| !exchange.is_grpc);
     let keeps =
         fallback.and_then(|fallback| fallback.last_good).filter(|_| head.method == Method::GET);
-    let memory = keeps.map(|age| LastGood::place_for(exchange, &head, age));
-    let is_websocket = asks_for_websocket(&head);
-    prepare(exchange, route, &mut head, is_websocket)?;
+    let memory = keeps.map(|age| LastGood::place_for(exchange, head, age));
+    let is_websocket = asks_for_websocket(head);
+    let added = prepare(exchange, route, head, is_websocket)?;
 
     let manner = Manner { is_grpc: exchange.is_grpc, is_websocket, ..manner(exchange, route) };
     let worker = exchange.worker().clone();
@@ -51,7 +51,7 @@ pub(crate) async fn forward(
         let response = worker.shared.last_good.recall(memory?, worker.store.now())?;
         Some(standing_in(exchange, response, "last-good"))
     };
-    match upstream::call(&worker, upstream, Request::from_parts(head, upload), manner).await {
+    match upstream::call_adding(&worker, upstream, head, &added, upload, manner).await {
         Ok(mut response) => {
             note_answer(exchange, response.status()).await;
             if matches!(response.status().as_u16(), 500 | 502..=504)
@@ -134,12 +134,17 @@ pub(crate) fn prepare_own(
     route: &ResolvedRoute,
     head: &mut Parts,
 ) -> Result<(), Refusal> {
-    prepare(exchange, route, head, false)?;
-    headers::strip(&mut head.headers, |name| {
+    prepare(exchange, route, head, false)?.put_in(&mut head.headers);
+    strip_content_headers(&mut head.headers);
+    Ok(())
+}
+
+/// Removes what describes a body that the gateway replaces, or asks for a form that it cannot read.
+pub(crate) fn strip_content_headers(headers: &mut http::HeaderMap) {
+    headers::strip(headers, |name| {
         ["content-", "grpc-", "if-"].iter().any(|prefix| name.starts_with(prefix))
             || matches!(name, "accept" | "accept-encoding" | "range" | "trailer")
     });
-    Ok(())
 }
 
 fn prepare(
@@ -147,18 +152,12 @@ fn prepare(
     route: &ResolvedRoute,
     head: &mut Parts,
     is_websocket: bool,
-) -> Result<(), Refusal> {
-    headers::for_upstream(exchange, head.version, &mut head.headers);
+) -> Result<Added, Refusal> {
+    let mut added = headers::for_upstream(exchange, head.version, &mut head.headers);
     if exchange.caller.as_ref().is_some_and(|caller| caller.api_key.is_some()) {
         // The key is the gateway's secret to check, whichever header carried it.
-        exchange
-            .terms
-            .site
-            .config()
-            .auth
-            .api_keys
-            .iter()
-            .for_each(|keys| drop(head.headers.remove(&keys.header)));
+        let keys = &exchange.terms.site.config().auth.api_keys;
+        keys.iter().for_each(|keys| drop(head.headers.remove(&keys.header)));
     }
     if is_websocket {
         agree_to_websocket(&mut head.headers);
@@ -167,14 +166,14 @@ fn prepare(
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
     if let Some(changes) = &route.settings.request_headers {
+        std::mem::take(&mut added).put_in(&mut head.headers);
         headers::change(&mut head.headers, changes);
     }
     head.extensions.clear();
-    route
-        .settings
-        .rewrite
-        .as_ref()
-        .map_or(Ok(()), |rewrite| relocate::rewrite(route, rewrite, head))
+    if let Some(rewrite) = &route.settings.rewrite {
+        relocate::rewrite(route, rewrite, head)?;
+    }
+    Ok(added)
 }
 
 /// No other upgrade is passed on: a tunnel to HTTP/2 would carry requests past every limit.

@@ -1,20 +1,15 @@
 //! The headers that are taken out of a message, and those that are put in.
 
+use std::cell::Cell;
+
 use edge_limiter_config::HeaderChanges;
-use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
+use http::{HeaderMap, HeaderName, Version, header};
 use smallvec::SmallVec;
 
-use super::{Exchange, id::is_traceparent};
+use super::{Added, Exchange, id::is_traceparent};
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub(super) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-const CORRELATION_ID: HeaderName = HeaderName::from_static("x-correlation-id");
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-const USER_ID: HeaderName = HeaderName::from_static("x-user-id");
-const ORG_ID: HeaderName = HeaderName::from_static("x-org-id");
-const PLAN: HeaderName = HeaderName::from_static("x-plan");
 
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     let rest = headers
@@ -77,6 +72,9 @@ pub(super) fn strip(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool)
 
 /// Whether a client may not send this: it is the gateway's word on who is calling, or from where.
 pub(crate) fn is_reserved(name: &str, is_from_proxy: bool) -> bool {
+    if !matches!(name.as_bytes(), [b'x' | b'f' | b't' | b'c', ..]) {
+        return false;
+    }
     // CGI and the servers that follow it read any of these characters as `-`.
     if name.bytes().any(|byte| !byte.is_ascii_alphanumeric() && byte != b'-') {
         return is_reserved(&name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"), false);
@@ -85,62 +83,82 @@ pub(crate) fn is_reserved(name: &str, is_from_proxy: bool) -> bool {
         || !is_from_proxy && (names_a_client(name) || name.starts_with("x-forwarded-"))
 }
 
-/// Turns a client's headers into those that the upstream gets.
-pub(super) fn for_upstream(exchange: &Exchange, version: Version, headers: &mut HeaderMap) {
+/// Leaves those of a client's headers that the upstream gets, and returns the gateway's own.
+pub(super) fn for_upstream(
+    exchange: &Exchange,
+    version: Version,
+    headers: &mut HeaderMap,
+) -> Added {
     let (connection, config) = (&exchange.connection, exchange.terms.site.config());
     let is_from_proxy = connection.peer.standing(exchange.worker()).is_proxy;
     let takes_trailers = lists(headers, header::TE, "trailers");
-    let api_key = config
-        .auth
-        .api_keys
-        .as_ref()
-        .map(|keys| &keys.header)
-        .filter(|&name| name != header::AUTHORIZATION);
-    let own = [api_key, (!is_from_proxy).then_some(&config.trusted_proxies.header)]
-        .map(|name| name.map(HeaderName::as_str));
+    let api_key = config.auth.api_keys.as_ref().map(|keys| &keys.header);
+    let api_key = api_key.filter(|&name| name != header::AUTHORIZATION);
+    let own = [api_key, (!is_from_proxy).then_some(&config.trusted_proxies.header)];
+    let own = own.map(|name| name.map(HeaderName::as_str));
+    // Most requests have none of the headers that are carried on, and are spared the look-ups.
+    let carries_some = Cell::new(is_from_proxy);
     strip(headers, |name| {
+        if matches!(name, "x-correlation-id" | "traceparent" | "tracestate" | "via") {
+            carries_some.set(true);
+        }
         name == "expect" || is_reserved(name, is_from_proxy) || own.contains(&Some(name))
     });
-    headers.reserve(10);
+
+    let mut added = Added::new();
     if takes_trailers {
-        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        added.push("te", "trailers");
+    }
+    add_identity(exchange, &mut added);
+    let id = exchange.id.as_str();
+    added.push("x-request-id", id);
+    let host = headers
+        .get(header::HOST)
+        .filter(|_| !is_from_proxy || !headers.contains_key("x-forwarded-host"));
+    if let Some(host) = host {
+        added.push("x-forwarded-host", host);
+    }
+    if !is_from_proxy || !headers.contains_key(FORWARDED_PROTO) {
+        added.push("x-forwarded-proto", connection.scheme().name());
     }
 
-    if let Some(caller) = &exchange.caller {
-        headers.insert(USER_ID, caller.user_header.clone());
-        if let Some(org) = &caller.org_header {
-            headers.insert(ORG_ID, org.clone());
-        }
+    let mut sent = carries_some.get().then_some(headers);
+    if !sent.as_mut().is_some_and(|sent| keep_if_valid(sent, "x-correlation-id", is_correlation_id))
+    {
+        added.push("x-correlation-id", id);
     }
-    let plan = match exchange.plan {
-        Some(plan) => exchange.terms.site.plans[plan].header.as_ref(),
-        None => exchange
-            .caller
-            .as_ref()
-            .and_then(|caller| caller.plan.as_ref())
-            .filter(|_| config.plans.is_empty()),
-    };
-    if let Some(plan) = plan {
-        headers.insert(PLAN, plan.clone());
-    }
-
-    headers.insert(REQUEST_ID, exchange.id.header.clone());
-    keep_if_valid(headers, CORRELATION_ID, is_correlation_id, || exchange.id.header.clone());
-    if !keep_if_valid(headers, TRACEPARENT, is_traceparent, || exchange.id.new_trace()) {
-        headers.remove("tracestate");
-    }
-
-    extend_list(headers, FORWARDED_FOR, connection.peer_header.clone());
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(connection.scheme().name()));
-    if let Some(host) = headers.get(header::HOST).cloned() {
-        headers.entry(FORWARDED_HOST).or_insert(host);
+    if !sent.as_mut().is_some_and(|sent| keep_if_valid(sent, "traceparent", is_traceparent)) {
+        sent.iter_mut().for_each(|sent| drop(sent.remove("tracestate")));
+        added.push("traceparent", exchange.id.new_trace());
     }
     let via = match version {
-        Version::HTTP_2 => const { HeaderValue::from_static("2 edge-limiter") },
-        Version::HTTP_10 => const { HeaderValue::from_static("1.0 edge-limiter") },
-        _ => const { HeaderValue::from_static("1.1 edge-limiter") },
+        Version::HTTP_2 => "2 edge-limiter",
+        Version::HTTP_10 => "1.0 edge-limiter",
+        _ => "1.1 edge-limiter",
     };
-    extend_list(headers, header::VIA, via);
+    for (name, last) in [("x-forwarded-for", connection.peer_text.as_str()), ("via", via)] {
+        match &mut sent {
+            Some(sent) => added.push(name, take_extended(sent, name, last)),
+            None => added.push(name, last),
+        }
+    }
+    added
+}
+
+fn add_identity(exchange: &Exchange, added: &mut Added) {
+    let (site, caller) = (&exchange.terms.site, exchange.caller.as_deref());
+    if let Some(caller) = caller {
+        added.push("x-user-id", &caller.user_header);
+        caller.org_header.iter().for_each(|org| added.push("x-org-id", org));
+    }
+    match exchange.plan {
+        Some(plan) => added.push("x-plan", &*site.plans[plan].name),
+        None if site.plans.is_empty() => caller
+            .iter()
+            .flat_map(|caller| &caller.plan)
+            .for_each(|plan| added.push("x-plan", plan)),
+        None => {}
+    }
 }
 
 pub(super) fn change(headers: &mut HeaderMap, changes: &HeaderChanges) {
@@ -164,22 +182,14 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> 
 }
 
 /// Returns whether the client's one value was kept.
-fn keep_if_valid(
-    headers: &mut HeaderMap,
-    name: HeaderName,
-    is_valid: fn(&[u8]) -> bool,
-    own: impl FnOnce() -> HeaderValue,
-) -> bool {
-    match headers.entry(name) {
-        header::Entry::Occupied(sent)
-            if is_valid(sent.get().as_bytes()) && sent.iter().nth(1).is_none() =>
-        {
-            return true;
-        }
-        header::Entry::Occupied(mut sent) => drop(sent.insert(own())),
-        header::Entry::Vacant(none) => drop(none.insert(own())),
+fn keep_if_valid(headers: &mut HeaderMap, name: &str, is_valid: fn(&[u8]) -> bool) -> bool {
+    let mut sent = headers.get_all(name).iter();
+    let is_kept =
+        sent.next().is_some_and(|value| is_valid(value.as_bytes())) && sent.next().is_none();
+    if !is_kept {
+        headers.remove(name);
     }
-    false
+    is_kept
 }
 
 fn is_correlation_id(text: &[u8]) -> bool {
@@ -187,14 +197,10 @@ fn is_correlation_id(text: &[u8]) -> bool {
         && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=/+".contains(byte))
 }
 
-/// Leaves one line, since many servers read only the first.
-fn extend_list(headers: &mut HeaderMap, name: HeaderName, last: HeaderValue) {
-    match headers.entry(name) {
-        header::Entry::Vacant(none) => drop(none.insert(last)),
-        header::Entry::Occupied(mut earlier) => {
-            let items: Vec<_> = earlier.iter().chain([&last]).map(HeaderValue::as_bytes).collect();
-            let joined = items.join(&b", "[..]).try_into();
-            earlier.insert(joined.unwrap_or(last));
-        }
-    }
+/// Takes a list out and returns it with one more item, as one line: many servers read only the first.
+fn take_extended(headers: &mut HeaderMap, name: &str, last: &str) -> Vec<u8> {
+    let earlier = headers.get_all(name).iter().flat_map(|line| [line.as_bytes(), b", "]);
+    let list = earlier.chain([last.as_bytes()]).flatten().copied().collect();
+    headers.remove(name);
+    list
 }

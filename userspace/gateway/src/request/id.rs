@@ -5,17 +5,13 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use bytes::Bytes;
 use http::HeaderValue;
 
 /// Two generators, since one has only 64 bits of state.
 pub(crate) struct Ids(RefCell<[fastrand::Rng; 2]>);
 
 /// 32 hexadecimal digits, kept inside the `traceparent` of a trace that has them as its id.
-pub(crate) struct RequestId {
-    traceparent: Bytes,
-    pub(crate) header: HeaderValue,
-}
+pub(crate) struct RequestId([u8; 55]);
 
 const TRACE_ID: std::ops::Range<usize> = 3..35;
 const PARENT_ID: std::ops::Range<usize> = 36..52;
@@ -47,23 +43,22 @@ impl Ids {
             // The lengths match, which is all that can fail.
             let _ = hex::encode_to_slice(bits.to_be_bytes(), &mut text[start..start + 16]);
         }
-        let traceparent = Bytes::copy_from_slice(&text);
-        RequestId { header: header_of(traceparent.slice(TRACE_ID)), traceparent }
+        RequestId(text)
     }
 }
 
 impl RequestId {
     pub(crate) fn as_str(&self) -> &str {
-        self.header.to_str().unwrap_or_default()
+        str::from_utf8(&self.0[TRACE_ID]).unwrap_or_default()
     }
 
-    pub(crate) fn new_trace(&self) -> HeaderValue {
-        header_of(self.traceparent.clone())
+    pub(crate) fn header(&self) -> Option<HeaderValue> {
+        HeaderValue::from_bytes(&self.0[TRACE_ID]).ok()
     }
-}
 
-fn header_of(digits: Bytes) -> HeaderValue {
-    HeaderValue::from_maybe_shared(digits).unwrap_or(HeaderValue::from_static(""))
+    pub(crate) fn new_trace(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 /// W3C Trace Context, 3.2. A later version may add fields.

@@ -1,5 +1,6 @@
 //! A request's way through the gateway.
 
+mod added;
 mod client;
 mod cors;
 mod exchange;
@@ -14,12 +15,15 @@ use std::{convert::Infallible, pin::Pin, rc::Rc, sync::atomic::Ordering::Relaxed
 use http::{Request, Response, StatusCode, request::Parts};
 use hyper::body::Incoming;
 
-pub(crate) use self::{client::Client, exchange::Exchange, headers::is_reserved, id::Ids};
+pub(crate) use self::{
+    added::Added, client::Client, exchange::Exchange, headers::is_reserved, id::Ids,
+};
 use crate::{
     abuse, admission, aggregate, idempotency, identity,
     listen::Connection,
     refusal::{Code, Refusal},
     reply::{self, Content, Reply},
+    transcode,
     upstream::Upload,
     worker::Phase,
 };
@@ -93,11 +97,14 @@ async fn phases(
     abuse::note_served(exchange);
 
     match (upstream, &route.settings.redirect) {
-        (Some(upstream), _) => match &route.settings.idempotency {
-            Some(keys) if idempotency::applies(keys, exchange) => {
+        (Some(upstream), _) => match (&route.settings.idempotency, &route.grpc) {
+            (Some(keys), _) if idempotency::applies(keys, exchange) => {
                 Box::pin(idempotency::guard(exchange, route, keys, upstream, head, upload)).await
             }
-            _ => forward::forward(exchange, route, upstream, head, upload).await,
+            (_, Some(grpc)) => {
+                Box::pin(transcode::call(exchange, route, grpc, upstream, head, upload)).await
+            }
+            _ => forward::forward(exchange, route, upstream, &mut head, &mut upload).await,
         },
         (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, &head),
         (None, None) => Box::pin(aggregate::gather(exchange, route, head)).await,

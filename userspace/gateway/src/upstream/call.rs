@@ -1,24 +1,29 @@
 //! One request to an upstream, through its breaker, with the retries that are safe.
 
-use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    pin::{Pin, pin},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use edge_limiter_config::Protocol;
 use edge_limiter_limits::{Micros, Moment, breaker::Call};
-use http::{Request, Response, StatusCode, header};
-use hyper::body::Incoming;
+use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     Download, Upload, Upstream,
-    connect::address_to,
-    pool::Lease,
+    link::{Link, Outgoing, SendError},
+    pool::{Lease, Need},
     targets::Target,
     upload::{Progress, stalled},
 };
 use crate::{
     error::with_causes,
     refusal::{Code, Refusal},
+    request::Added,
     worker::Worker,
 };
 
@@ -56,39 +61,71 @@ struct Attempts<'a> {
     worker: &'a Rc<Worker>,
     upstream: &'a Upstream,
     manner: Manner,
+    /// Whether it may be sent twice, by its method and because all of its body is at hand.
+    is_replayable: bool,
+    need: Need,
     progress: Option<Rc<Progress>>,
     /// The addresses that have failed this request.
     shunned: SmallVec<[u64; 2]>,
     retries: u8,
     was_sent: bool,
-    /// Set once a pooled connection has turned out to be closed, as the others may well be.
-    distrusts_pool: bool,
+    /// Whether a pooled connection has turned out to be closed.
+    was_stale: bool,
 }
 
 pub(crate) async fn call(
     worker: &Rc<Worker>,
     upstream: &Arc<Upstream>,
-    mut request: Request<Upload>,
+    request: Request<Upload>,
     manner: Manner,
 ) -> Result<Response<Download>, Failure> {
-    if request.method().is_idempotent() && request.body().is_small_stream() {
-        Box::pin(request.body_mut().read_whole(manner.client_timeout))
-            .await
-            .map_err(Failure::unsent)?;
+    let (mut head, mut body) = request.into_parts();
+    call_adding(worker, upstream, &mut head, &Added::default(), &mut body, manner).await
+}
+
+/// Takes the head's headers, and the body.
+pub(crate) async fn call_adding(
+    worker: &Rc<Worker>,
+    upstream: &Arc<Upstream>,
+    head: &mut Parts,
+    added: &Added,
+    body: &mut Upload,
+    manner: Manner,
+) -> Result<Response<Download>, Failure> {
+    let may_repeat = head.method.is_idempotent() && !manner.is_once_only;
+    if may_repeat && body.is_small_stream() {
+        Box::pin(body.read_whole(manner.client_timeout)).await.map_err(Failure::unsent)?;
     }
     let now = worker.store.now();
     let mut flight = upstream.enter(now).map_err(Failure::unsent)?;
-    let (progress, (shunned, retries, was_sent, distrusts_pool)) =
-        (request.body().progress(), Default::default());
-    let mut attempts =
-        Attempts { worker, upstream, manner, progress, shunned, retries, was_sent, distrusts_pool };
-    match attempts.run(request, now).await {
-        Ok((response, lease)) => {
-            flight.record(
-                if is_failure(&response) { Call::Failed } else { Call::Succeeded },
-                worker.store.now(),
-            );
-            Ok(response.map(|body| Download::new(body, lease, flight)))
+    let is_replayable = may_repeat && body.whole().is_some();
+    let need = match upstream.settings.protocol {
+        Protocol::Auto if manner.is_grpc => Need::Http2,
+        Protocol::Http2 if !manner.is_websocket => Need::Http2,
+        _ if is_replayable => Need::Http1,
+        _ => Need::SureHttp1,
+    };
+    let (progress, (shunned, retries, was_sent, was_stale)) = (body.progress(), Default::default());
+    let mut attempts = Attempts {
+        worker,
+        upstream,
+        manner,
+        is_replayable,
+        need,
+        progress,
+        shunned,
+        retries,
+        was_sent,
+        was_stale,
+    };
+    match attempts.run(head, added, body, now).await {
+        Ok((response, mut lease)) => {
+            let call = if is_failure(&response) { Call::Failed } else { Call::Succeeded };
+            flight.record(call, worker.store.now());
+            if let Some(Link::Http1(connection)) = &mut lease.link {
+                connection.recycle(std::mem::take(&mut head.headers));
+            }
+            Ok(response.map(|()| Download::new(lease, flight)))
         }
         Err(refusal) => {
             if refusal.code().status().is_server_error() {
@@ -102,107 +139,118 @@ pub(crate) async fn call(
 impl Attempts<'_> {
     async fn run(
         &mut self,
-        mut request: Request<Upload>,
+        head: &Parts,
+        added: &Added,
+        body: &mut Upload,
         now: Moment,
-    ) -> Result<(Response<Incoming>, Lease), Refusal> {
-        let settings = &self.upstream.settings;
-        let is_http2 = match settings.protocol {
-            Protocol::Auto => self.manner.is_grpc,
-            Protocol::Http1 => false,
-            Protocol::Http2 => !self.manner.is_websocket,
-        };
-        let host = request.headers().get(header::HOST).cloned();
+    ) -> Result<(Response<()>, Lease), Refusal> {
         loop {
-            let (target, mut lease) = self.connection(is_http2, now).await?;
+            let pooled =
+                self.upstream.targets.choose(&self.shunned, now).map(|target| self.lease(target));
+            let mut lease = match pooled {
+                Some(lease) if lease.link.is_some() => lease,
+                first => Box::pin(self.connect(first, now)).await?,
+            };
+            let Lease { link: Some(link), target, .. } = &mut lease else { return Err(failed()) };
             // A TLS server expects the name that its certificate was checked for.
-            let host = host.as_ref().filter(|_| self.manner.keeps_host || !target.endpoint.tls);
-            address_to(&mut request, &target.endpoint, host, is_http2);
-            let copy = replayable_copy(&request).filter(|_| !self.manner.is_once_only);
-            let Some(sender) = &mut lease.sender else { return Err(failed()) };
+            let endpoint = &target.endpoint;
+            let host =
+                head.headers.get(header::HOST).filter(|_| self.manner.keeps_host || !endpoint.tls);
+            let host = host.map_or(endpoint.authority.as_str().as_bytes(), HeaderValue::as_bytes);
+            let request = Outgoing { head, added, host, is_tls: endpoint.tls };
             let was_sent = std::mem::replace(&mut self.was_sent, true);
 
-            let mut error = match self.in_time(sender.send(request), &target).await? {
-                Ok(response) => {
-                    let is_down = matches!(response.status().as_u16(), 502..=504);
-                    if is_down {
-                        target.fail(self.worker.store.now())
-                    } else {
-                        target.succeed()
-                    }
-                    let is_listed =
-                        settings.retries().is_some_and(|retries| retries.covers(response.status()));
-                    match copy.filter(|_| is_listed && self.take_retry(&target)) {
-                        Some(copy) => request = copy,
-                        None => return Ok((response, lease)),
-                    }
-                    continue;
-                }
-                Err(error) => error,
+            let outcome = {
+                let reply = pin!(link.send(&request, body.hand_over()));
+                self.in_time(reply, target).await?
             };
-            if let Some(refusal) =
-                self.progress.as_ref().and_then(|progress| progress.clients_fault())
-            {
-                return Err(refusal);
+            match outcome {
+                Ok(response) if self.accepts(&response, target) => return Ok((response, lease)),
+                Ok(_) => {}
+                Err(SendError { cause, unsent }) => {
+                    tracing::debug!(
+                        "upstream {}: {}: {}",
+                        self.upstream.name,
+                        target.address,
+                        with_causes(&*cause)
+                    );
+                    self.was_sent = was_sent || unsent.is_none();
+                    self.recover(&mut lease, unsent.is_some())?;
+                    if let Some(unsent) = unsent {
+                        *body = *unsent;
+                    }
+                }
             }
-            let unsent = error.take_message();
-            tracing::debug!(
-                "upstream {}: {}: {}",
-                self.upstream.name,
-                target.address,
-                with_causes(&error.into_error())
-            );
-            lease.condemn();
-            self.was_sent = was_sent || unsent.is_none();
-            // A connection that closed while it was pooled says nothing about the service.
-            let was_stale = lease.is_reused && !std::mem::replace(&mut self.distrusts_pool, true);
-            if !was_stale {
-                target.fail(self.worker.store.now());
-            }
-            request = unsent
-                .or(copy)
-                .filter(|_| was_stale || self.take_retry(&target))
-                .ok_or_else(failed)?;
         }
     }
 
+    /// Otherwise the request is to be sent again.
+    fn accepts(&mut self, response: &Response<()>, target: &Target) -> bool {
+        match response.status().as_u16() {
+            502..=504 => target.fail(self.worker.store.now()),
+            _ => target.succeed(),
+        }
+        let is_listed = self
+            .upstream
+            .settings
+            .retries()
+            .is_some_and(|retries| retries.covers(response.status()));
+        !(is_listed && self.is_replayable && self.take_retry(target))
+    }
+
+    /// After a connection has failed. Succeeds if the request is to be sent again.
+    fn recover(&mut self, lease: &mut Lease, is_unsent: bool) -> Result<(), Refusal> {
+        if let Some(refusal) = self.progress.as_ref().and_then(|progress| progress.clients_fault())
+        {
+            return Err(refusal);
+        }
+        lease.condemn();
+        // A connection that closed while it was pooled says nothing about the service, but the
+        // others in the pool may be closed too.
+        let is_stale = lease.is_reused && !std::mem::replace(&mut self.was_stale, true);
+        if !is_stale {
+            lease.target.fail(self.worker.store.now());
+        } else if self.need != Need::Http2 {
+            self.need = Need::NewHttp1;
+        }
+        let goes_again =
+            (is_unsent || self.is_replayable) && (is_stale || self.take_retry(&lease.target));
+        if goes_again { Ok(()) } else { Err(failed()) }
+    }
+
+    fn lease(&self, target: Arc<Target>) -> Lease {
+        Lease::take(self.worker, self.upstream, target, self.need)
+    }
+
     /// Tries each address in turn. Nothing has been sent yet, so any request may move on.
-    async fn connection(
-        &mut self,
-        is_http2: bool,
-        now: Moment,
-    ) -> Result<(Arc<Target>, Lease), Refusal> {
-        let (upstream, mut unreachable) = (self.upstream, SmallVec::<[u64; 2]>::new());
-        let mut has_waited = false;
+    async fn connect(&mut self, mut first: Option<Lease>, now: Moment) -> Result<Lease, Refusal> {
+        let (upstream, targets, mut unreachable) =
+            (self.upstream, &self.upstream.targets, Vec::new());
+        if first.is_none() {
+            let mut names = targets.is_resolved.subscribe();
+            drop(
+                timeout(
+                    upstream.settings.connect_timeout.into(),
+                    names.wait_for(|&is_resolved| is_resolved),
+                )
+                .await,
+            );
+        }
         while unreachable.len() < MOST_CONNECTS {
-            let choice = upstream
-                .targets
-                .choose(&self.shunned, now)
-                .or_else(|| upstream.targets.choose(&unreachable, now));
-            let Some(target) = choice else {
-                if std::mem::replace(&mut has_waited, true) {
-                    break;
-                }
-                let mut names = upstream.targets.is_resolved.subscribe();
-                drop(
-                    Box::pin(timeout(
-                        upstream.settings.connect_timeout.into(),
-                        names.wait_for(|&is_resolved| is_resolved),
-                    ))
-                    .await,
+            let next =
+                || targets.choose(&self.shunned, now).or_else(|| targets.choose(&unreachable, now));
+            let Some(mut lease) = first.take().or_else(|| Some(self.lease(next()?))) else { break };
+            let opened =
+                if lease.link.is_some() { Ok(()) } else { lease.open(upstream, self.need).await };
+            let Err(error) = opened else { return Ok(lease) };
+            let target = &lease.target;
+            if target.eject(self.worker.store.now()) {
+                tracing::warn!(
+                    "upstream {}: cannot connect to {}: {}",
+                    upstream.name,
+                    target.address,
+                    with_causes(&*error)
                 );
-                continue;
-            };
-            match Lease::take(self.worker, upstream, &target, is_http2, self.distrusts_pool).await {
-                Ok(lease) => return Ok((target, lease)),
-                Err(error) if target.eject(self.worker.store.now()) => {
-                    tracing::warn!(
-                        "upstream {}: cannot connect to {}: {}",
-                        upstream.name,
-                        target.address,
-                        with_causes(&*error)
-                    );
-                }
-                Err(_) => {}
             }
             self.shunned.push(target.id);
             unreachable.push(target.id);
@@ -213,10 +261,10 @@ impl Attempts<'_> {
     /// The upstream's time runs only while the client is not the one being waited for.
     async fn in_time<T>(
         &self,
-        reply: impl Future<Output = T>,
+        mut reply: Pin<&mut impl Future<Output = T>>,
         target: &Target,
     ) -> Result<T, Refusal> {
-        let (settings, started, mut reply) = (&self.upstream.settings, Instant::now(), pin!(reply));
+        let (settings, started) = (&self.upstream.settings, Instant::now());
         // A gRPC stream may rest between messages.
         let client_timeout =
             if self.manner.is_grpc { settings.idle_timeout } else { self.manner.client_timeout };
@@ -253,18 +301,8 @@ impl Attempts<'_> {
     }
 }
 
-/// A request that may be sent twice, by its method and because all of its body is at hand.
-fn replayable_copy(request: &Request<Upload>) -> Option<Request<Upload>> {
-    let body = request.body().whole().filter(|_| request.method().is_idempotent())?;
-    let mut copy = Request::new(Upload::Whole(body.clone()));
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.headers_mut() = request.headers().clone();
-    Some(copy)
-}
-
 /// A 501 is the service's considered answer. gRPC says "unavailable" inside a 200.
-fn is_failure(response: &Response<Incoming>) -> bool {
+fn is_failure(response: &Response<()>) -> bool {
     match response.status() {
         StatusCode::OK => {
             response.version() == http::Version::HTTP_2

@@ -10,15 +10,17 @@ use bytes::Bytes;
 use edge_limiter_limits::Micros;
 use http::HeaderMap;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{BodyError, Flight, pool::Lease};
-use crate::refusal::{Code, Refusal};
+use super::{BodyError, Flight, link::Link, pool::Lease};
+use crate::{
+    refusal::{Code, Refusal},
+    transport::Transport,
+};
 
 pub(crate) struct Download {
-    body: Incoming,
-    _lease: Lease,
+    lease: Lease,
     flight: Flight,
     /// Made only if the body ever keeps the client waiting.
     silence: Option<Pin<Box<Sleep>>>,
@@ -29,8 +31,8 @@ impl Download {
     /// The most of one reply that is held in memory, to be read and not just passed on.
     pub(crate) const LARGEST_WHOLE: usize = 16 << 20;
 
-    pub(super) fn new(body: Incoming, lease: Lease, flight: Flight) -> Self {
-        Self { body, _lease: lease, flight, silence: None, is_silent: false }
+    pub(super) fn new(lease: Lease, flight: Flight) -> Self {
+        Self { lease, flight, silence: None, is_silent: false }
     }
 
     /// The whole body and its trailers.
@@ -50,6 +52,14 @@ impl Download {
         }
     }
 
+    /// After a 101: the connection, and what has been read from it beyond the reply's head.
+    pub(crate) fn take_tunnel(&mut self) -> Option<(Transport, Bytes)> {
+        match self.lease.link.take()? {
+            Link::Http1(connection) => Some(connection.into_tunnel()),
+            Link::Http2(..) => None,
+        }
+    }
+
     pub(crate) fn idle_timeout(&self) -> Micros {
         self.flight.upstream.settings.idle_timeout
     }
@@ -63,9 +73,10 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+        let next = self.lease.link.as_mut().map_or(Poll::Ready(None), |link| link.poll_frame(cx));
+        if next.is_ready() {
             self.is_silent = false;
-            return Poll::Ready(frame.map(|frame| frame.map_err(BodyError::from)));
+            return next;
         }
         let deadline = Instant::now() + Duration::from(self.idle_timeout());
         let was_silent = std::mem::replace(&mut self.is_silent, true);
@@ -77,10 +88,10 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.lease.link.as_ref().is_none_or(Link::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.lease.link.as_ref().map(Link::size_hint).unwrap_or_default()
     }
 }

@@ -11,10 +11,10 @@ use tokio::{task::JoinSet, time::timeout};
 
 use super::{
     BodyError, Upload, Upstream,
-    connect::{address_to, connect},
+    link::{Link, Outgoing},
     targets::Target,
 };
-use crate::error::with_causes;
+use crate::{error::with_causes, request::Added};
 
 pub(crate) async fn keep_checked(upstream: Arc<Upstream>) {
     let Some(health) = upstream.settings.health.as_deref() else {
@@ -69,13 +69,13 @@ async fn check(
     target: &Target,
     health: &HealthCheck,
 ) -> Result<(), BodyError> {
-    let is_http2 = upstream.settings.protocol == Protocol::Http2;
-    let mut request = Request::get(&health.path)
-        .header(header::USER_AGENT, "edge-limiter")
-        .body(Upload::empty())?;
-    address_to(&mut request, &target.endpoint, None, is_http2);
-    let mut sender = connect(upstream, target, is_http2).await?;
-    match sender.send(request).await.map_err(|error| error.into_error())?.status() {
+    let request = Request::get(&health.path).header(header::USER_AGENT, "edge-limiter");
+    let ((head, ()), endpoint) = (request.body(())?.into_parts(), &target.endpoint);
+    let host = endpoint.authority.as_str().as_bytes();
+    let request = Outgoing { head: &head, added: &Added::default(), host, is_tls: endpoint.tls };
+    let mut link =
+        Link::open(upstream, target, upstream.settings.protocol == Protocol::Http2).await?;
+    match link.send(&request, Upload::empty()).await.map_err(|error| error.cause)?.status() {
         status if status.is_success() || status.is_redirection() => Ok(()),
         status => Err(format!("it answers {status}").into()),
     }

@@ -1,11 +1,12 @@
 //! The services behind the gateway: their addresses, connections and breakers.
 
 mod call;
-mod connect;
 mod deadline;
 mod dns;
 mod download;
 mod health;
+mod http1;
+mod link;
 mod pool;
 mod targets;
 mod upload;
@@ -24,7 +25,7 @@ use parking_lot::Mutex;
 
 use self::targets::Targets;
 pub(crate) use self::{
-    call::{Failure, Manner, call},
+    call::{Failure, Manner, call, call_adding},
     dns::keep_resolved,
     download::Download,
     health::keep_checked,

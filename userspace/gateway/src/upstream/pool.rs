@@ -4,24 +4,17 @@ use std::{
     cell::{Cell, RefCell},
     rc::Rc,
     sync::Arc,
-    time::Duration,
 };
 
 use edge_limiter_limits::{Micros, Moment};
 use foldhash::HashMap;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 
-use super::{
-    BodyError, Upload, Upstream,
-    connect::{Sender, connect},
-    targets::Target,
-};
+use super::{BodyError, Upload, Upstream, http1::Http1, link::Link, targets::Target};
 use crate::worker::Worker;
 
 /// The fewest that RFC 9113 advises a server to allow.
 const STREAMS_A_CONNECTION: usize = 100;
-/// How long a connection may take to become ready again after its reply.
-const WINDING_UP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Pools {
@@ -34,7 +27,7 @@ pub(crate) struct Pools {
 #[derive(Default)]
 struct Pool {
     /// The latest is taken first, so that spare ones expire.
-    idle: Vec<(http1::SendRequest<Upload>, Moment)>,
+    idle: Vec<(Box<Http1>, Moment)>,
     shared: Vec<(Rc<http2::SendRequest<Upload>>, Moment)>,
     /// Held while an HTTP/2 connection opens, so that a burst of requests opens one.
     opening: Rc<tokio::sync::Mutex<()>>,
@@ -42,18 +35,27 @@ struct Pool {
 
 /// A connection in use. It goes back to the pool when this is dropped.
 pub(super) struct Lease {
-    pub(super) sender: Option<Sender>,
+    pub(super) link: Option<Link>,
     pub(super) is_reused: bool,
+    pub(super) target: Arc<Target>,
     worker: Rc<Worker>,
-    target: Arc<Target>,
     keep_alive: Micros,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    Http1,
+    /// For a request that cannot be sent again, so it is worth a system call to see it open.
+    SureHttp1,
+    NewHttp1,
+    Http2,
 }
 
 impl Pools {
     pub(crate) fn close_unused(&self, now: Moment) {
         self.now.set(now);
         self.by_target.borrow_mut().retain(|_, pool| {
-            pool.idle.retain(|(sender, until)| now < *until && !sender.is_closed());
+            pool.idle.retain(|&(_, until)| now < until);
             pool.shared.retain(|(sender, until)| {
                 (now < *until || Rc::strong_count(sender) > 1) && !sender.is_closed()
             });
@@ -65,58 +67,72 @@ impl Pools {
         work(self.by_target.borrow_mut().entry(target).or_default())
     }
 
-    fn take(&self, target: u64, is_http2: bool, keep_alive: Micros) -> Option<Sender> {
+    fn take_http1(&self, target: u64, must_be_sure: bool) -> Option<Link> {
         self.with(target, |pool| {
-            if !is_http2 {
-                return std::iter::from_fn(|| pool.idle.pop())
-                    .find(|(sender, _)| sender.is_ready())
-                    .map(|(sender, _)| Sender::Http1(sender));
+            loop {
+                let (mut connection, _) = pool.idle.pop()?;
+                if connection.is_quiet(must_be_sure) {
+                    return Some(Link::Http1(connection));
+                }
             }
+        })
+    }
+
+    fn take_http2(&self, target: u64, keep_alive: Micros) -> Option<Link> {
+        self.with(target, |pool| {
             let has_room = |sender: &Rc<http2::SendRequest<_>>| {
                 !sender.is_closed() && Rc::strong_count(sender) <= STREAMS_A_CONNECTION
             };
             let (sender, until) = pool.shared.iter_mut().find(|(sender, _)| has_room(sender))?;
             *until = self.now.get() + keep_alive;
-            Some(Sender::Http2(sender.clone()))
+            Some(Link::Http2(sender.clone(), None))
         })
-    }
-
-    fn put(&self, target: u64, sender: http1::SendRequest<Upload>, keep_alive: Micros) {
-        self.with(target, |pool| pool.idle.push((sender, self.now.get() + keep_alive)));
     }
 }
 
 impl Lease {
-    /// With `must_be_new`, an HTTP/1 connection is opened whatever the pool holds.
-    pub(super) async fn take(
+    /// It has no link if the pool has none that is good enough.
+    pub(super) fn take(
         worker: &Rc<Worker>,
         upstream: &Upstream,
-        target: &Arc<Target>,
-        is_http2: bool,
-        must_be_new: bool,
-    ) -> Result<Self, BodyError> {
-        let keep_alive = upstream.settings.keep_alive;
-        target.in_flight.raise();
-        let mut lease = Self {
-            sender: None,
-            is_reused: true,
-            worker: worker.clone(),
-            target: target.clone(),
-            keep_alive,
+        target: Arc<Target>,
+        need: Need,
+    ) -> Self {
+        let (pools, keep_alive) = (&worker.pools, upstream.settings.keep_alive);
+        let link = match need {
+            Need::Http1 => pools.take_http1(target.id, false),
+            Need::SureHttp1 => pools.take_http1(target.id, true),
+            Need::NewHttp1 => None,
+            Need::Http2 => pools.take_http2(target.id, keep_alive),
         };
-        if is_http2 || !must_be_new {
-            lease.sender = worker.pools.take(target.id, is_http2, keep_alive);
-        }
-        if lease.sender.is_none() {
-            lease.is_reused = false;
-            lease.sender = Some(Box::pin(open(&worker.pools, upstream, target, is_http2)).await?);
-        }
-        Ok(lease)
+        target.in_flight.raise();
+        Self { is_reused: link.is_some(), link, worker: worker.clone(), target, keep_alive }
     }
 
-    /// Keeps an HTTP/2 connection that has failed from being chosen again.
+    pub(super) async fn open(&mut self, upstream: &Upstream, need: Need) -> Result<(), BodyError> {
+        let (pools, target) = (&self.worker.pools, &*self.target);
+        if need != Need::Http2 {
+            self.link = Some(Link::open(upstream, target, false).await?);
+            return Ok(());
+        }
+        let opening = pools.with(target.id, |pool| pool.opening.clone());
+        let _turn =
+            tokio::time::timeout(upstream.settings.connect_timeout.into(), opening.lock()).await?;
+        self.link = pools.take_http2(target.id, self.keep_alive);
+        if self.link.is_none()
+            && let Link::Http2(sender, _) =
+                self.link.insert(Link::open(upstream, target, true).await?)
+        {
+            pools.with(target.id, |pool| {
+                pool.shared.push((sender.clone(), pools.now.get() + self.keep_alive))
+            });
+        }
+        Ok(())
+    }
+
+    /// Keeps a connection that has failed from being chosen again.
     pub(super) fn condemn(&mut self) {
-        if let Some(Sender::Http2(failed)) = self.sender.take() {
+        if let Some(Link::Http2(failed, _)) = self.link.take() {
             self.worker.pools.with(self.target.id, |pool| {
                 pool.shared.retain(|(sender, _)| !Rc::ptr_eq(sender, &failed))
             });
@@ -127,41 +143,13 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.target.in_flight.lower();
-        let Some(Sender::Http1(mut sender)) = self.sender.take() else { return };
-        let (target, keep_alive) = (self.target.id, self.keep_alive);
-        if sender.is_ready() {
-            self.worker.pools.put(target, sender, keep_alive);
-        } else if !sender.is_closed() {
-            let worker = self.worker.clone();
-            tokio::task::spawn_local(async move {
-                if let Ok(Ok(())) = tokio::time::timeout(WINDING_UP, sender.ready()).await {
-                    worker.pools.put(target, sender, keep_alive);
-                }
+        if let Some(Link::Http1(mut connection)) = self.link.take()
+            && connection.wind_up()
+        {
+            let pools = &self.worker.pools;
+            pools.with(self.target.id, |pool| {
+                pool.idle.push((connection, pools.now.get() + self.keep_alive))
             });
         }
     }
-}
-
-async fn open(
-    pools: &Pools,
-    upstream: &Upstream,
-    target: &Target,
-    is_http2: bool,
-) -> Result<Sender, BodyError> {
-    if !is_http2 {
-        return connect(upstream, target, false).await;
-    }
-    let (opening, settings) =
-        (pools.with(target.id, |pool| pool.opening.clone()), &upstream.settings);
-    let _turn = tokio::time::timeout(settings.connect_timeout.into(), opening.lock()).await?;
-    if let Some(sender) = pools.take(target.id, true, settings.keep_alive) {
-        return Ok(sender);
-    }
-    let sender = connect(upstream, target, true).await?;
-    if let Sender::Http2(shared) = &sender {
-        pools.with(target.id, |pool| {
-            pool.shared.push((shared.clone(), pools.now.get() + settings.keep_alive))
-        });
-    }
-    Ok(sender)
 }

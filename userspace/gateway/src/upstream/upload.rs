@@ -83,6 +83,14 @@ impl Upload {
         Ok(())
     }
 
+    /// A whole body also stays here, to be sent again.
+    pub(super) fn hand_over(&mut self) -> Self {
+        match self {
+            Self::Whole(bytes) => Self::Whole(bytes.clone()),
+            Self::Streamed { .. } => std::mem::replace(self, Self::empty()),
+        }
+    }
+
     pub(super) fn is_small_stream(&self) -> bool {
         self.whole().is_none()
             && self.size_hint().exact().is_some_and(|length| length <= WHOLE_BYTES)
