@@ -14,8 +14,10 @@ const TOOLS: &[Tool] = &[
     ("curl", "curl"),
     ("h2load", "nghttp2-client"),
     ("nft", "nftables"),
+    ("promtool", "prometheus"),
     ("redis-server", "redis-server"),
     ("tshark", "tshark"),
+    ("/usr/lib/python3/dist-packages/jsonschema/__init__.py", "python3-jsonschema"),
     ("/usr/lib/python3/dist-packages/urllib3/__init__.py", "python3-urllib3"),
     ("/usr/lib/python3/dist-packages/websockets/__init__.py", "python3-websockets"),
 ];

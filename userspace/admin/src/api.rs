@@ -4,22 +4,32 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    body::Bytes,
+    body::{Body, to_bytes},
     extract::State,
-    http::StatusCode,
+    http::{HeaderValue, StatusCode, header},
+    middleware::map_response,
     response::{IntoResponse, Response},
-    routing::post,
+    routing::{get, post},
 };
 use edge_limiter_control::{Command, Control, Error, commands::*, with_causes};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::{access::Operator, metrics, openapi::Description};
+
+/// A change may be the import of millions of records.
+const MAX_CHANGE_BYTES: usize = 2 << 30;
+const MAX_QUESTION_BYTES: usize = 64 << 10;
+
 /// The body of every reply that is not a success.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
+    #[serde(skip)]
+    status: StatusCode,
     pub error: Problem,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub code: String,
     pub message: String,
@@ -29,62 +39,118 @@ pub fn path<C: Command>() -> String {
     format!("/v1/{}", C::NAME)
 }
 
-pub(crate) fn router(control: Arc<Control>) -> Router {
-    macro_rules! routes {
-        ($($command:ty),*) => { Router::new()$(.route(&path::<$command>(), post(handle::<$command>)))* };
+pub(crate) fn router(control: &Arc<Control>) -> Router {
+    let (mut router, mut description) = (Router::new(), Description::new());
+    macro_rules! offer {
+        ($($command:ty),*) => {$(
+            router = router.route(&path::<$command>(), post(handle::<$command>));
+            description.add::<$command>();
+        )*};
     }
-    let router = routes![
-        Status,
-        Reload,
-        Set,
-        Unset,
-        Block,
-        Unblock,
-        Allow,
-        Disallow,
-        List,
-        SetOrg,
-        ShowOrg,
-        ListOrgs,
+    offer![
+        Status, Reload, Set, Unset, Block, Unblock, Allow, Disallow, List, SetOrg, ShowOrg,
+        ListOrgs
+    ];
+    offer![
         CreateKey,
         ListKeys,
         RevokeKey,
         Usage,
         Grant,
         Reset,
-        Export,
-        Import,
         Explain,
-        ListRefusals
+        ListRefusals,
+        Audit,
+        Export,
+        Import
     ];
-    let unknown = async || {
-        failure(
-            StatusCode::NOT_FOUND,
-            "unknown_command",
-            "this instance has no such command".into(),
-        )
-    };
-    router.fallback(unknown).with_state(control)
+    let description = Arc::new(description.finish());
+    router
+        .route("/openapi.json", get(async move || Json(description)))
+        .route("/metrics", get(metrics::scrape))
+        .fallback(async || {
+            Failure::new(
+                StatusCode::NOT_FOUND,
+                "not_found",
+                "/openapi.json lists this instance's commands",
+            )
+        })
+        .method_not_allowed_fallback(async || {
+            Failure::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "wrong_method",
+                "commands take POST, and all else GET",
+            )
+        })
+        .layer(map_response(seal))
+        .with_state(control.clone())
 }
 
-async fn handle<C: Command>(State(control): State<Arc<Control>>, body: Bytes) -> Response {
-    let command: C = match serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }) {
-        Ok(command) => command,
-        Err(error) => {
-            return failure(StatusCode::BAD_REQUEST, "invalid_request", error.to_string());
-        }
-    };
+async fn handle<C: Command>(
+    operator: Operator,
+    State(control): State<Arc<Control>>,
+    body: Body,
+) -> Result<Json<C::Reply>, Failure> {
+    if !C::ONLY_READS && !operator.may_change {
+        return Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "read_only",
+            format!("`{}` needs `admin.token`", C::NAME),
+        ));
+    }
+    let most = if C::ONLY_READS { MAX_QUESTION_BYTES } else { MAX_CHANGE_BYTES };
+    let invalid = |cause: String| Failure::new(StatusCode::BAD_REQUEST, "invalid_request", cause);
+    let body = to_bytes(body, most)
+        .await
+        .map_err(|_| invalid(format!("the body broke off, or is over {most} bytes")))?;
+    let command: C = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
+        .map_err(|error| invalid(error.to_string()))?;
+    drop(body);
     // In a task of its own, so that a client that hangs up cannot leave a change half made.
-    match tokio::spawn(async move { command.run(&control).await }).await {
-        Ok(Ok(reply)) => Json(reply).into_response(),
-        Ok(Err(error @ (Error::Store(_) | Error::Kernel(_)))) => {
-            failure(StatusCode::SERVICE_UNAVAILABLE, "failed", with_causes(&error))
-        }
-        Ok(Err(error)) => failure(StatusCode::UNPROCESSABLE_ENTITY, "refused", with_causes(&error)),
-        Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, "failed", error.to_string()),
+    let reply = tokio::spawn(async move { control.execute(command, operator.actor).await }).await;
+    Ok(Json(reply.map_err(|error| {
+        Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "failed", error.to_string())
+    })??))
+}
+
+/// Keeps replies out of caches and frames, and lets a page run only its own script.
+async fn seal(mut response: Response) -> Response {
+    let policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+                  form-action 'none'; base-uri 'none'; frame-ancestors 'none'";
+    let challenge = (response.status() == StatusCode::UNAUTHORIZED)
+        .then_some((header::WWW_AUTHENTICATE, "Bearer"));
+    let always = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    response.headers_mut().extend(
+        always
+            .into_iter()
+            .chain(challenge)
+            .map(|(name, value)| (name, HeaderValue::from_static(value))),
+    );
+    response
+}
+
+impl Failure {
+    pub(crate) fn new(status: StatusCode, code: &str, message: impl Into<String>) -> Self {
+        Self { status, error: Problem { code: code.to_owned(), message: message.into() } }
     }
 }
 
-fn failure(status: StatusCode, code: &str, message: String) -> Response {
-    (status, Json(Failure { error: Problem { code: code.to_owned(), message } })).into_response()
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (status, code) = match error {
+            Error::Store(_) | Error::Kernel(_) => (StatusCode::SERVICE_UNAVAILABLE, "failed"),
+            _ => (StatusCode::UNPROCESSABLE_ENTITY, "refused"),
+        };
+        Self::new(status, code, with_causes(&error))
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.status, Json(self)).into_response()
+    }
 }

@@ -1,7 +1,17 @@
-//! The admin API: a view of the running state. Each command is `POST /v1/NAME`, JSON in and out.
+//! The admin API, the metrics and the logs: views of the running state.
+//!
+//! Each command is `POST /v1/NAME`, with JSON in and out, on the Unix socket and on `admin.address`.
 
+mod access;
+mod access_log;
 mod api;
-mod socket;
+mod connections;
+mod error;
+mod metrics;
+mod openapi;
+mod views;
 
+pub use access::ACTOR_HEADER;
 pub use api::{Failure, Problem, path};
-pub use socket::{SOCKET_NAME, Socket};
+pub use error::Error;
+pub use views::{Running, SOCKET_NAME, Views};

@@ -75,6 +75,7 @@ pub(crate) enum Action {
     Reset(Reset),
     Explain(Explain),
     Refusals(ListRefusals),
+    Audit(Audit),
     /// Back up or restore what commands have saved, and quota usage
     #[command(subcommand)]
     State(StateAction),

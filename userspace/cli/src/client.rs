@@ -1,10 +1,11 @@
 //! Sends commands to a running instance.
 
-use std::{io, os::unix::net::UnixStream, path::Path};
+use std::{env, io, os::unix::net::UnixStream, path::Path};
 
 use anyhow::{Context, Result, bail};
-use edge_limiter_admin::{Failure, SOCKET_NAME};
+use edge_limiter_admin::{ACTOR_HEADER, Failure, SOCKET_NAME};
 use edge_limiter_control::Command;
+use reqwest::header::{HeaderName, HeaderValue};
 
 use crate::{
     arguments::Common,
@@ -53,7 +54,16 @@ impl Client {
     pub(crate) fn send<C: Command>(&self, json: Vec<u8>) -> Result<Vec<u8>> {
         const LOST: &str = "the instance stopped before it answered";
         let url = format!("http://localhost{}", edge_limiter_admin::path::<C>());
-        let reply = self.http.post(url).body(json).send().context(LOST)?;
+        let user =
+            ["SUDO_USER", "USER"].into_iter().find_map(|name| env::var(name).ok()?.parse().ok());
+        let actor = user.map(|user: HeaderValue| (HeaderName::from_static(ACTOR_HEADER), user));
+        let reply = self
+            .http
+            .post(url)
+            .headers(actor.into_iter().collect())
+            .body(json)
+            .send()
+            .context(LOST)?;
         let (status, body) = (reply.status(), reply.bytes().context(LOST)?);
         if status.is_success() {
             return Ok(body.into());

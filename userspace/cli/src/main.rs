@@ -72,6 +72,7 @@ fn act(Arguments { action, common }: Arguments) -> Result<()> {
         Action::Reset(command) => common.ask(command),
         Action::Explain(command) => common.ask(command),
         Action::Refusals(command) => common.ask(command),
+        Action::Audit(command) => common.ask(command),
         Action::State(StateAction::Export { file }) => backup::export(&common, file.as_deref()),
         Action::State(StateAction::Import { file }) => backup::import(&common, file.as_deref()),
         Action::Detach { interfaces } => rescue::detach(&common, &interfaces),

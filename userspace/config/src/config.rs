@@ -13,8 +13,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::{
-    Auth, Certificate, Cors, Endpoint, Kernel, Listener, Located, Plan, Problem, Route, Size,
-    Store, Telemetry, TrustedProxies, Upstream, checks,
+    Admin, Auth, Certificate, Cors, Endpoint, Kernel, Listener, Located, Plan, Problem, Route,
+    Size, Store, Telemetry, TrustedProxies, Upstream, checks,
     escalation::Escalation,
     limit::LimitFields,
     plan::PlanFields,
@@ -47,6 +47,7 @@ pub struct Config {
     /// From this much memory in use, new requests are turned away while others are in flight.
     pub max_memory: Option<Size>,
     pub escalation: Option<escalation::Settings>,
+    pub admin: Option<Located<Admin>>,
     pub telemetry: Telemetry,
     /// What is valid but probably not meant.
     pub warnings: Vec<Problem>,
@@ -93,6 +94,7 @@ struct Document {
     cors: Option<Cors>,
     max_memory: Option<Size>,
     escalation: Switch<Escalation>,
+    admin: Option<Located<Admin>>,
     telemetry: Telemetry,
 }
 
@@ -114,6 +116,7 @@ impl Config {
             serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget })?;
         let mut config = document.unwrap_or_default().with(flags).into_config()?;
         config.state_dir = config.state_dir.map(|path| folder.join(path));
+        config.telemetry.resolve_paths(folder);
         let mut missing = Vec::new();
         for path in config.named_files() {
             path.value = folder.join(&path.value);
@@ -248,6 +251,7 @@ impl Document {
             cors: self.cors,
             max_memory: self.max_memory,
             escalation: self.escalation.0.map(Escalation::settings).transpose()?,
+            admin: self.admin,
             telemetry: self.telemetry,
             warnings: Vec::new(),
         })

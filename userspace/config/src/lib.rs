@@ -1,5 +1,6 @@
 //! The configuration file, read into validated types. It needs no secrets, network or privileges.
 
+mod admin;
 mod auth;
 mod checks;
 mod config;
@@ -21,6 +22,7 @@ mod telemetry;
 mod units;
 mod upstream;
 
+pub use admin::Admin;
 pub use auth::{ApiKeys, Auth, Claim, Claims, Introspection, Issuer, KeySource};
 pub use config::{Config, Flags, HeaderSet};
 pub use cors::Cors;
@@ -37,6 +39,6 @@ pub use route::{
 };
 pub use secret::Secret;
 pub use store::{Sentinel, Store};
-pub use telemetry::{History, Telemetry};
+pub use telemetry::{History, LogTarget, Telemetry};
 pub use units::Size;
 pub use upstream::{Endpoint, HealthCheck, Protocol, Retries, Upstream};

@@ -142,7 +142,9 @@ fn default_max_streams() -> NonZeroU32 {
     const { NonZeroU32::new(256).unwrap() }
 }
 
-fn socket_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+pub(crate) fn socket_address<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<SocketAddr, D::Error> {
     let text = String::deserialize(deserializer)?;
     let expected = "an address and port such as 0.0.0.0:8080 or \"[::]:8443\"";
     text.parse().map_err(|_| serde::de::Error::custom(ParseError::new(&text, expected)))

@@ -49,3 +49,5 @@ impl fmt::Display for Network {
         }
     }
 }
+
+edge_limiter_limits::text_schemas!(Network: ["192.0.2.7", "192.0.2.0/24", "2001:db8::/32"]);

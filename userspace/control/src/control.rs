@@ -2,8 +2,9 @@
 
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
     path::Path,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -11,7 +12,7 @@ use edge_limiter_config::{Config, Flags};
 use edge_limiter_gateway::{Event, Gateway, Setup};
 use edge_limiter_kernel::{self as kernel, InterfaceStatus, Keeper, Kernel, ListSummary, Policy};
 use edge_limiter_limits::{Limit, Moment};
-use edge_limiter_store::Store;
+use edge_limiter_store::{Journal, Store};
 use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc::Receiver};
@@ -52,6 +53,10 @@ pub struct Control {
     pub(crate) ban_to_save: Notify,
     /// Taken after `state`, if both are.
     pub(crate) history: tokio::sync::Mutex<History>,
+    pub(crate) audit: tokio::sync::Mutex<Journal>,
+    pub(crate) admin_address: OnceLock<SocketAddr>,
+    /// That of `state`, for those who must not wait for it.
+    pub(crate) config: Mutex<Arc<Config>>,
     keeper: Mutex<Option<Keeper>>,
     events: Mutex<Option<Receiver<Event>>>,
 }
@@ -96,6 +101,9 @@ impl Control {
             endings: BTreeSet::new(),
         };
         let control = Self {
+            audit: store.journal("audit").into(),
+            admin_address: OnceLock::new(),
+            config: config.clone().into(),
             history: History::new(&store).into(),
             gateway,
             store,
@@ -161,6 +169,20 @@ impl Control {
         &self.gateway
     }
 
+    pub fn config(&self) -> Arc<Config> {
+        self.config.lock().clone()
+    }
+
+    /// The settings that only a restart changes come from this one.
+    pub fn first_config(&self) -> &Config {
+        &self.first_config
+    }
+
+    /// For `status` to show.
+    pub fn set_admin_address(&self, address: SocketAddr) {
+        self.admin_address.get_or_init(|| address);
+    }
+
     /// Whether an earlier process had left its filter attached.
     pub fn adopted(&self) -> bool {
         self.kernel.as_ref().is_some_and(Kernel::adopted)
@@ -179,7 +201,8 @@ impl Control {
         let _ = state.saved.records.sync().await;
         let applied = self.catch_up(&mut state).await;
         drop(state);
-        if let Err(error) = applied.and(saved).and(self.save_refusals(false).await)
+        if let Err(error) =
+            applied.and(saved).and(self.save_refusals(false).await).and(self.save_audit().await)
             && complained_at.is_none_or(|at| at.elapsed() > Duration::from_secs(60))
         {
             *complained_at = Some(Instant::now());

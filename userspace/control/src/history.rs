@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use edge_limiter_gateway::Episode;
 use edge_limiter_limits::{Micros, Moment};
 use edge_limiter_store::{Journal, Retention, Store};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Control, Error, control::State, provenance::Layer};
@@ -15,7 +16,7 @@ const FLUSH_EVERY: Micros = Micros::SECOND;
 const TRIM_EVERY: Micros = Micros::HOUR;
 const A_PAGE: usize = 1000;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Refused {
     #[serde(flatten)]
     pub episode: Episode,

@@ -5,6 +5,7 @@
 //! expiry or a start), the same code then puts it in force.
 
 mod apply;
+mod audit;
 mod bans;
 mod budgets;
 pub mod commands;
@@ -21,6 +22,7 @@ mod provenance;
 mod saved;
 mod store_options;
 
+pub use audit::Actor;
 pub use commands::{Command, Done};
 pub use control::{Control, Options};
 pub use error::{Error, with_causes};

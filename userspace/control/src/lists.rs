@@ -5,6 +5,7 @@ use edge_limiter_gateway::Lists;
 use edge_limiter_kernel::{self as kernel, Entry, List, ListSummary, MAX_ENTRIES};
 use edge_limiter_limits::Moment;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     saved::{Listing, RecordKey, Saved},
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub network: Network,
     pub from: Origin,
@@ -21,7 +22,7 @@ pub struct Listed {
     pub until: Option<Moment>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     File,

@@ -23,6 +23,11 @@ impl Loaded {
 
     pub(crate) fn read_after(earlier: Option<&Setup>, config: Config) -> Result<Self, Error> {
         let (trusted_proxies, block_list) = checked_lists(&config)?;
+        for token in
+            config.admin.iter().flat_map(|admin| [&admin.token, &admin.read_token]).flatten()
+        {
+            token.reveal().map_err(|problem| config.locate(problem))?;
+        }
         let config = Arc::new(config);
         let setup = match earlier {
             Some(earlier) => earlier.reload(config.clone())?,

@@ -34,3 +34,5 @@ impl fmt::Display for Name {
         self.0.fmt(f)
     }
 }
+
+edge_limiter_limits::text_schemas!(Name: ["acme"]);

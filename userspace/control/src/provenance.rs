@@ -2,6 +2,7 @@
 
 use edge_limiter_gateway::Episode;
 use edge_limiter_limits::{Mode, Moment, Numbers};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     saved::{Change, RecordKey},
 };
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Layer {
     pub from: Statement,
     /// The part of it that applied.
@@ -21,7 +22,7 @@ pub struct Layer {
     pub until: Option<Moment>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Statement {
     /// `set --org`.

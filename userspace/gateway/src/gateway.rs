@@ -21,7 +21,7 @@ use crate::{
     abuse::{Access, Escalation},
     directory::Directory,
     listen::Doors,
-    observe::{Episode, Episodes},
+    observe::{Episode, Episodes, Sheet},
     reply::LastGood,
     site::Site,
     stats::{Count, WorkerTally},
@@ -131,6 +131,10 @@ impl Gateway {
     /// The episodes of refusals that have begun or grown since the last call.
     pub fn take_episodes(&self) -> Vec<Episode> {
         self.0.episodes.take(self.0.store.now())
+    }
+
+    pub(crate) fn visit_sheets(&self, mut visit: impl FnMut(&mut Sheet)) {
+        self.0.tallies.get().into_iter().flatten().for_each(|tally| visit(&mut tally.sheet.lock()));
     }
 
     pub fn stats(&self) -> Stats {

@@ -138,6 +138,11 @@ impl Code {
         }
     }
 
+    /// Whether a limit, a list or a permission is the cause.
+    pub(crate) fn is_by_policy(self) -> bool {
+        matches!(self.status(), StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS)
+    }
+
     /// As a reply spells it.
     pub(crate) fn name(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()

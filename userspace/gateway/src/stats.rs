@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use edge_limiter_limits::breaker;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Stats {
     /// Open now.
     pub connections: u64,
@@ -21,7 +22,7 @@ pub struct Stats {
     pub upstreams: Vec<UpstreamStats>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LimitStats {
     pub name: String,
     pub refused: u64,
@@ -31,7 +32,7 @@ pub struct LimitStats {
     pub throttled: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UpstreamStats {
     pub name: String,
     /// `None` if it has no breaker.
@@ -53,6 +54,7 @@ pub(crate) struct WorkerTally {
     pub(crate) unauthorized: Count,
     pub(crate) failed: Count,
     pub(crate) fallbacks: Count,
+    pub(crate) sheet: parking_lot::Mutex<crate::observe::Sheet>,
 }
 
 #[derive(Default)]

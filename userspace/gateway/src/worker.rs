@@ -21,6 +21,7 @@ use crate::{
     Error, chores,
     gateway::Shared,
     listen::{Acceptors, Arrival, Colleague},
+    observe::Interest,
     request::Ids,
     stats::WorkerTally,
     terms::{LocalTerms, Terms},
@@ -55,6 +56,7 @@ pub(crate) struct Worker {
     pub(crate) tally: Arc<WorkerTally>,
     pub(crate) pools: Pools,
     pub(crate) ids: Ids,
+    pub(crate) interest: Interest,
     pub(crate) phase: Cell<Phase>,
     pub(crate) in_flight: Cell<u32>,
     /// The task of each open connection, to be woken when the phase changes.
@@ -124,6 +126,7 @@ impl Worker {
             tally,
             pools: Pools::default(),
             ids: Ids::new(),
+            interest: Interest::of(terms.site.config()),
             phase: Cell::new(Phase::Serving),
             in_flight: Cell::new(0),
             connections: RefCell::default(),

@@ -1,5 +1,6 @@
 //! A circuit breaker: closed while calls succeed, open while they fail, half-open to find out.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Micros, Moment};
@@ -22,7 +23,7 @@ pub struct Breaker {
     generation: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Closed,

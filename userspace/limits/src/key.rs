@@ -26,7 +26,15 @@ pub enum Key {
 impl Key {
     /// Whether a caller can get a fresh allowance just by sending another value.
     pub fn is_chosen_by_caller(&self) -> bool {
-        matches!(self, Self::Ja3 | Self::Ja4 | Self::Header(_) | Self::Query(_) | Self::Param(_) | Self::Body(_))
+        matches!(
+            self,
+            Self::Ja3
+                | Self::Ja4
+                | Self::Header(_)
+                | Self::Query(_)
+                | Self::Param(_)
+                | Self::Body(_)
+        )
     }
 
     /// What one counted thing is called in a sentence.

@@ -11,6 +11,7 @@ pub mod meter;
 mod numbers;
 mod rate;
 mod rule;
+mod schema;
 mod subject;
 pub mod text;
 mod time;

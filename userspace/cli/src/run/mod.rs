@@ -9,7 +9,7 @@ use std::{fs::DirBuilder, net::SocketAddr, os::unix::fs::DirBuilderExt, sync::Ar
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use edge_limiter_admin::Socket;
+use edge_limiter_admin::Views;
 use edge_limiter_config::{Config, Endpoint, Flags};
 use edge_limiter_control::{Control, Loaded, Options};
 use edge_limiter_limits::Rate;
@@ -76,7 +76,7 @@ pub(crate) fn run(common: &Common, arguments: RunArguments) -> Result<()> {
         progress: &mut progress::of_block_list(),
     };
     let control = Arc::new(Control::start(loaded, options)?);
-    let socket = Socket::bind(&folder.socket()).with_context(unusable)?;
+    let views = Views::open(control.clone(), &folder.socket())?;
     account.take_over(&folder).with_context(unusable)?;
 
     control.attach()?;
@@ -84,7 +84,7 @@ pub(crate) fn run(common: &Common, arguments: RunArguments) -> Result<()> {
     let served = account.assume().and_then(|()| {
         drop(early_log);
         let _log = log::through_a_queue(verbose);
-        serve::serve(&control, socket, workers, &mut was_ready)
+        serve::serve(&control, views, workers, &mut was_ready)
     });
     // A start that fails leaves the interfaces as it found them.
     let stays = if was_ready { keep_attached } else { control.adopted() };

@@ -3,9 +3,9 @@
 use std::{io::Write, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use edge_limiter_admin::Socket;
+use edge_limiter_admin::Views;
 use edge_limiter_control::{
-    Command, Control,
+    Actor, Command, Control,
     commands::{Reload, Report, Status},
     with_causes,
 };
@@ -18,7 +18,7 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(super) fn serve(
     control: &Arc<Control>,
-    socket: Socket,
+    views: Views,
     workers: NonZeroUsize,
     was_ready: &mut bool,
 ) -> Result<()> {
@@ -36,7 +36,7 @@ pub(super) fn serve(
 
         control.maintain().await?;
         let workers = control.gateway().start(workers)?;
-        socket.serve(control.clone())?;
+        let views = views.serve()?;
         announce(control, &Status {}.run(control).await?);
         *was_ready = true;
         loop {
@@ -52,6 +52,7 @@ pub(super) fn serve(
             _ = tokio::task::spawn_blocking(move || workers.drain(DRAIN_DEADLINE)) => (),
             () = stop() => (),
         }
+        views.finish().await;
         Ok(control.finish().await?)
     });
     runtime.shutdown_background();
@@ -62,6 +63,7 @@ fn announce(control: &Control, report: &Report) {
     // Past the queue, so that these lines come before `ready`.
     let _log = super::log::directly(false);
     report.config.iter().for_each(|file| tracing::info!("configuration: {}", file.display()));
+    report.admin.iter().for_each(|url| tracing::info!("admin API: {url}"));
     report.warnings.iter().for_each(|warning| tracing::warn!("{}", plain(warning)));
     if !report.changes.is_empty() {
         tracing::info!("saved changes differ from the file; `edge-limiter status` lists them");
@@ -82,7 +84,7 @@ fn announce(control: &Control, report: &Report) {
 }
 
 async fn reload(control: &Control) {
-    match (Reload {}).run(control).await {
+    match control.execute(Reload {}, Actor { via: "SIGHUP".into(), name: None }).await {
         Ok(done) => done.notes.iter().for_each(|note| tracing::warn!("{}", plain(note))),
         Err(error) => tracing::error!(
             "cannot reload, so nothing has changed: {}",

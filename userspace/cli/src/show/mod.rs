@@ -1,6 +1,7 @@
 //! Replies as people read them. All text reaches the terminal through a [`Page`], which escapes it.
 
 mod accounts;
+mod audit;
 mod explain;
 mod lists;
 mod status;

@@ -42,6 +42,8 @@ pub(crate) fn status(page: &mut Page, report: &Report, earlier: Option<&Report>)
         report.allowed, report.blocked, report.banned
     ));
 
+    report.admin.iter().for_each(|url| page.line(format_args!("Admin: {url}")));
+
     let view = View { report, earlier };
     if let Some(kernel) = &report.kernel {
         view.kernel(page, kernel);

@@ -40,6 +40,8 @@ pub struct Route {
     pub redirect: Option<Redirect>,
     pub aggregate: Option<Aggregate>,
     pub grpc: Option<Grpc>,
+    /// Answers with the caller's own usage.
+    pub show_usage: bool,
     /// Defaults to `required` once there is an `auth` section, except for a redirect.
     pub auth: Option<RouteAuth>,
     #[serde(deserialize_with = "one_or_many")]
@@ -98,6 +100,8 @@ impl Route {
         }
         match (&limit.unit, limit.kind) {
             (Some(unit), _) => self.usage.get(unit).map(|measure| measure.reserve),
+            // A caller whose quota is spent is the one who wants to see it.
+            (None, Kind::Quota(_)) if self.show_usage => None,
             (None, Kind::Concurrency) => Some(1),
             (None, _) => Some(self.cost.map_or(1, |cost| cost.0)),
         }
@@ -117,11 +121,16 @@ impl Route {
         let weights = self.upstream.as_ref().map(|split| &split.0[..]);
         let forwards =
             self.rewrite.is_some() || self.request_headers.is_some() || self.fallback.is_some();
-        let actions = [self.upstream.is_some(), self.aggregate.is_some(), self.redirect.is_some()];
+        let actions = [
+            self.upstream.is_some(),
+            self.aggregate.is_some(),
+            self.redirect.is_some(),
+            self.show_usage,
+        ];
         let rules = [
             (
                 actions.into_iter().filter(|&is_given| is_given).count() != 1,
-                "give it one of `upstream`, `aggregate` and `redirect`",
+                "give it one of `upstream`, `aggregate`, `redirect` and `show_usage`",
             ),
             (
                 self.idempotency.is_some() && self.upstream.is_none(),
@@ -138,6 +147,10 @@ impl Route {
             (
                 self.redirect.is_some() && (forwards || !self.usage.is_empty()),
                 "a redirect forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
+            ),
+            (
+                self.show_usage && (forwards || !self.usage.is_empty()),
+                "`show_usage` forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
             ),
         ];
         let rewrite = self.rewrite.as_ref().and_then(|rewrite| rewrite.path.as_ref());

@@ -8,6 +8,7 @@ use edge_limiter_limits::{
     Key, Kind, Limit, MAX_COUNT, Numbers, Source, Subject, UNLIMITED, text::grouped,
 };
 use edge_limiter_store::{Charge, Counter};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done};
@@ -16,7 +17,8 @@ use crate::{
 };
 
 /// Add to a quota, for this period only
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Grant {
     /// The quota's name
     pub limit: String,
@@ -28,7 +30,8 @@ pub struct Grant {
 }
 
 /// Forget what one caller has spent of a limit
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Reset {
     /// The limit's name
     pub limit: String,
@@ -37,7 +40,7 @@ pub struct Reset {
     pub whose: Whose,
 }
 
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 pub struct Whose {
     /// The org, or the org of the user
     #[arg(long)]

@@ -7,6 +7,7 @@ use edge_limiter_config::Network;
 use edge_limiter_gateway::Episode;
 use edge_limiter_kernel::Kernel;
 use edge_limiter_limits::{Micros, Mode, Moment, Source};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
@@ -23,7 +24,7 @@ const END: &str = "~";
 const OF_AN_ADDRESS: usize = 10;
 
 /// Say why a request was refused, or how an address is treated
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Explain {
     /// The X-Request-Id of a refusal, or an IP address
@@ -32,7 +33,7 @@ pub struct Explain {
 }
 
 /// List refusals, the latest first
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListRefusals {
     /// Only this org's
@@ -53,7 +54,7 @@ pub struct ListRefusals {
     pub most: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Explanation {
     Request {
@@ -65,7 +66,7 @@ pub enum Explanation {
     Address(Box<AddressReport>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AddressReport {
     pub address: IpAddr,
     pub now: Moment,
@@ -81,7 +82,7 @@ pub struct AddressReport {
     pub latest: Refusals,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct InKernel {
     pub mode: Mode,
     pub banned_until: Option<Moment>,
@@ -90,7 +91,7 @@ pub struct InKernel {
     pub packets_refused: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Refusals {
     pub refusals: Vec<Refused>,
     pub notes: Vec<String>,
@@ -98,6 +99,7 @@ pub struct Refusals {
 
 impl Command for Explain {
     const NAME: &str = "explain";
+    const ONLY_READS: bool = true;
     type Reply = Explanation;
 
     async fn run(self, control: &Control) -> Result<Explanation, Error> {
@@ -130,6 +132,7 @@ impl Command for Explain {
 
 impl Command for ListRefusals {
     const NAME: &str = "refusals";
+    const ONLY_READS: bool = true;
     type Reply = Refusals;
 
     async fn run(self, control: &Control) -> Result<Refusals, Error> {

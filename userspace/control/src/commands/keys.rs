@@ -3,6 +3,7 @@
 use clap::Args;
 use edge_limiter_gateway::ApiKey;
 use edge_limiter_limits::{Digest, Micros};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done, check_remark};
@@ -18,7 +19,7 @@ const SECRET_PREFIX: &str = "elk_";
 const ID_LENGTH: usize = 16;
 
 /// Create an API key; its secret is shown only this once
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CreateKey {
     /// The org that its requests count against
@@ -44,7 +45,7 @@ pub struct CreateKey {
 }
 
 /// List API keys, without their secrets
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListKeys {
     /// Only this org's
@@ -53,14 +54,14 @@ pub struct ListKeys {
 }
 
 /// Stop an API key from working
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RevokeKey {
     /// Its id, or the key itself
     pub id: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CreatedKey {
     pub key: String,
     #[serde(flatten)]
@@ -68,7 +69,7 @@ pub struct CreatedKey {
     pub notes: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Keys {
     pub keys: Vec<KeyInfo>,
 }
@@ -76,6 +77,10 @@ pub struct Keys {
 impl Command for CreateKey {
     const NAME: &str = "keys/create";
     type Reply = CreatedKey;
+
+    fn created(key: &CreatedKey) -> Option<String> {
+        Some(key.info.id.clone())
+    }
 
     async fn run(self, control: &Control) -> Result<CreatedKey, Error> {
         let Self { org, user, plan, scopes, duration, note } = self;
@@ -112,6 +117,7 @@ impl Command for CreateKey {
 
 impl Command for ListKeys {
     const NAME: &str = "keys/list";
+    const ONLY_READS: bool = true;
     type Reply = Keys;
 
     async fn run(self, control: &Control) -> Result<Keys, Error> {
@@ -127,12 +133,12 @@ impl Command for RevokeKey {
     const NAME: &str = "keys/revoke";
     type Reply = Done;
 
+    fn for_audit(&self) -> serde_json::Value {
+        serde_json::json!({"id": self.id()})
+    }
+
     async fn run(self, control: &Control) -> Result<Done, Error> {
-        let id = if self.id.starts_with(SECRET_PREFIX) {
-            id_of(ApiKey::digest(&self.id))
-        } else {
-            self.id
-        };
+        let id = self.id();
         let mut state = control.state.lock().await;
         let found =
             state.saved.under::<KeyInfo>(&format!("key/{id}")).find(|(_, info)| info.id == id);
@@ -142,6 +148,13 @@ impl Command for RevokeKey {
         info.revoked_at.get_or_insert(control.store.now());
         let done = control.commit(&mut state, vec![key.holding(&info, None)?]).await?;
         Ok(done.saying(format!("Revoked key {id} of org {}.", info.org)))
+    }
+}
+
+impl RevokeKey {
+    fn id(&self) -> String {
+        let given = self.id.trim();
+        if given.len() > ID_LENGTH { id_of(ApiKey::digest(given)) } else { given.to_owned() }
     }
 }
 

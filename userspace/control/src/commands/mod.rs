@@ -13,7 +13,9 @@ mod state;
 mod status;
 mod usage;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 pub use self::{
     counters::{Grant, Reset},
@@ -29,22 +31,38 @@ pub use self::{
 };
 use crate::{Control, Error};
 pub use crate::{
+    audit::{Audit, AuditEntry, AuditLog},
     history::Refused,
     lists::{Listed, Origin},
     provenance::{Layer, Statement},
     saved::{Ban, Change, KeyInfo, OrgSettings},
 };
 
-pub trait Command: Serialize + DeserializeOwned + Send + 'static {
+/// Stands for what the API's description does not spell out.
+type Object = serde_json::Map<String, Value>;
+
+pub trait Command: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     /// As in its URL: `set`, `keys/create`.
     const NAME: &'static str;
-    type Reply: Serialize + DeserializeOwned + Send;
+    /// Whether it changes nothing, and shows nothing that support staff should not see.
+    const ONLY_READS: bool = false;
+    type Reply: Serialize + DeserializeOwned + JsonSchema + Send;
 
     fn run(self, control: &Control) -> impl Future<Output = Result<Self::Reply, Error>> + Send;
+
+    /// Its arguments, without secrets or bulk.
+    fn for_audit(&self) -> Value {
+        serde_json::json!(self)
+    }
+
+    /// The id of what it made.
+    fn created(_: &Self::Reply) -> Option<String> {
+        None
+    }
 }
 
 /// The reply to a command that changes something.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Done {
     pub message: String,
     /// What the operator may not expect.

@@ -7,6 +7,7 @@ use edge_limiter_config::Network;
 use edge_limiter_kernel::Kernel;
 use edge_limiter_limits::{Micros, Moment, Source, text::counted};
 use edge_limiter_store::Record;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done, check_remark, lasting};
@@ -20,7 +21,7 @@ use crate::{
 };
 
 /// Refuse all traffic from addresses or prefixes
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Block {
     /// Such as 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32
@@ -43,11 +44,11 @@ pub struct Block {
 }
 
 /// Exempt addresses or prefixes from blocks, bans and packet budgets
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Allow(pub Block);
 
 /// Undo `block`, and lift bans; works with no instance running
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Unblock {
     /// As `list` shows them
@@ -56,15 +57,15 @@ pub struct Unblock {
 }
 
 /// Undo `allow`
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Disallow(pub Unblock);
 
 /// Show what is allowed, blocked, banned and slowed
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Lists {
     pub allowed: Vec<Listed>,
     pub blocked: Vec<Listed>,
@@ -74,14 +75,14 @@ pub struct Lists {
     pub in_block_files: usize,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Banned {
     pub source: Source,
     #[serde(flatten)]
     pub ban: Ban,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Slowed {
     pub source: Source,
     pub until: Moment,
@@ -117,6 +118,9 @@ impl Command for Allow {
 
 impl Block {
     async fn add_to(self, side: Side, control: &Control) -> Result<Done, Error> {
+        if self.networks.is_empty() {
+            refuse!("name at least one address or prefix");
+        }
         check_remark("reason", self.reason.as_ref())?;
         let (mut state, now) = (control.state.lock().await, control.store.now());
         lists::check_room(
@@ -189,6 +193,7 @@ impl Command for Disallow {
 
 impl Command for List {
     const NAME: &str = "list";
+    const ONLY_READS: bool = true;
     type Reply = Lists;
 
     async fn run(self, control: &Control) -> Result<Lists, Error> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use clap::Args;
 use edge_limiter_config::describe;
 use edge_limiter_limits::{Limit, Numbers, Zone};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done};
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// Set an org's plan, billing day or time zone
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetOrg {
     /// As its tokens or keys name it
@@ -37,7 +38,7 @@ pub struct SetOrg {
 }
 
 /// Show an org's settings, and what it may do
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShowOrg {
     /// As its tokens or keys name it
@@ -45,11 +46,11 @@ pub struct ShowOrg {
 }
 
 /// List the orgs that have settings or overrides
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListOrgs {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OrgReport {
     pub org: Name,
     #[serde(flatten)]
@@ -59,7 +60,7 @@ pub struct OrgReport {
     pub limits: Vec<OrgLimit>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OrgLimit {
     pub name: String,
     pub numbers: Numbers,
@@ -67,12 +68,12 @@ pub struct OrgLimit {
     pub overrides: Vec<Change>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Orgs {
     pub orgs: Vec<OrgSummary>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OrgSummary {
     pub org: Name,
     #[serde(flatten)]
@@ -114,6 +115,7 @@ impl Command for SetOrg {
 
 impl Command for ShowOrg {
     const NAME: &str = "orgs/show";
+    const ONLY_READS: bool = true;
     type Reply = OrgReport;
 
     async fn run(self, control: &Control) -> Result<OrgReport, Error> {
@@ -140,6 +142,7 @@ impl Command for ShowOrg {
 
 impl Command for ListOrgs {
     const NAME: &str = "orgs/list";
+    const ONLY_READS: bool = true;
     type Reply = Orgs;
 
     async fn run(self, control: &Control) -> Result<Orgs, Error> {

@@ -4,6 +4,7 @@ use std::mem;
 
 use clap::Args;
 use edge_limiter_config::Config;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
@@ -11,7 +12,7 @@ use super::{Command, Done};
 use crate::{Control, Error, Loaded, control::State, error::refuse, store_options::store_options};
 
 /// Read the configuration and its files again; after a mistake, nothing changes
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reload {}
 
@@ -61,6 +62,7 @@ impl Control {
         {
             Ok(summary) => {
                 state.block_list = summary;
+                *self.config.lock() = state.config.clone();
                 Ok(())
             }
             Err(error) => {
@@ -76,11 +78,14 @@ impl Control {
         let store = |config| {
             store_options(config, "".as_ref()).ok().map(|store| (store.redis, store.max_keys))
         };
+        let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.address);
         let changed = [
             ("state_dir", old.state_dir != new.state_dir),
             ("workers", old.workers != new.workers),
             ("user", old.user != new.user),
             ("kernel.interfaces", old.kernel.interfaces != new.kernel.interfaces),
+            ("admin.address", admin(old) != admin(new)),
+            ("telemetry.access_log", old.telemetry.access_log != new.telemetry.access_log),
             ("store", store(old) != store(new)),
         ];
         changed.into_iter().filter_map(|(name, changed)| changed.then_some(name))

@@ -5,6 +5,7 @@ use edge_limiter_gateway::Org;
 use edge_limiter_limits::{
     Algorithm, Capped, Kind, Limit, Micros, Mode, Moment, Numbers, Quota, Rate,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done, check_remark, lasting};
@@ -18,7 +19,7 @@ use crate::{
 };
 
 /// Change a limit or a kernel budget, at once and durably
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Set {
     /// A limit, a kernel budget such as kernel.udp or, for --mode, `all` or `kernel`
@@ -54,7 +55,7 @@ pub struct Set {
 }
 
 /// Undo `set`
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Unset {
     /// As it was given to `set`

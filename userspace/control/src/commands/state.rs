@@ -2,6 +2,7 @@
 
 use edge_limiter_limits::{Kind, Moment, Period, text::counted};
 use edge_limiter_store::{FORMAT, Record, UsageRow};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done};
@@ -13,17 +14,19 @@ use crate::{
 };
 
 /// Write out saved changes, orgs, key hashes, bans and quota usage
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Export {}
 
 /// Take in an export; what it does not mention stays
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Import {
     pub format: u64,
     pub exported_at: Moment,
+    #[schemars(with = "Vec<super::Object>")]
     pub records: Vec<Record>,
+    #[schemars(with = "Vec<super::Object>")]
     pub usage: Vec<UsageRow>,
 }
 
@@ -50,6 +53,10 @@ impl Command for Export {
 impl Command for Import {
     const NAME: &str = "state/import";
     type Reply = Done;
+
+    fn for_audit(&self) -> serde_json::Value {
+        serde_json::json!({"exported_at": self.exported_at, "records": self.records.len(), "usage": self.usage.len()})
+    }
 
     async fn run(self, control: &Control) -> Result<Done, Error> {
         if self.format != FORMAT {

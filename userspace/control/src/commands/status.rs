@@ -6,9 +6,10 @@ use edge_limiter_gateway as gateway;
 use edge_limiter_kernel::{self as kernel, Budgets, Class, InterfaceStatus, Kernel, ListSummary};
 use edge_limiter_limits::{Mode, Moment, Numbers};
 use edge_limiter_store::{Health, Node};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, set::is_kernel};
+use super::{Command, Object, set::is_kernel};
 use crate::{
     Control, Error, Name, budgets,
     control::State,
@@ -21,11 +22,11 @@ use crate::{
 const OVERRIDES_SHOWN: usize = 100;
 
 /// Show what an instance is doing, and how it differs from its file
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Status {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub version: String,
     pub pid: u32,
@@ -34,11 +35,17 @@ pub struct Report {
     pub config: Option<PathBuf>,
     /// URLs, with the ports as bound.
     pub listeners: Vec<String>,
+    /// The URL of the admin API over TCP.
+    pub admin: Option<String>,
     pub gateway: gateway::Stats,
     pub kernel: Option<KernelStatus>,
+    #[schemars(with = "Option<Object>")]
     pub redis: Option<Health>,
     /// Those that share this Redis. None are known while it is out of reach.
+    #[schemars(with = "Vec<Object>")]
     pub nodes: Vec<Node>,
+    /// Counters in this node's memory.
+    pub tracked_keys: usize,
     pub limits: Vec<LimitStatus>,
     /// What `set` has changed.
     pub changes: Vec<SavedChange>,
@@ -50,17 +57,20 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct KernelStatus {
     pub mode: Mode,
+    #[schemars(with = "Vec<Object>")]
     pub interfaces: Vec<InterfaceStatus>,
     #[serde(flatten)]
+    #[schemars(with = "Object")]
     pub packets: kernel::Stats,
     pub budgets: Vec<BudgetStatus>,
+    #[schemars(with = "Object")]
     pub block_list: ListSummary,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BudgetStatus {
     /// A class of packet, or a port.
     pub name: String,
@@ -69,7 +79,7 @@ pub struct BudgetStatus {
     pub unverified: Numbers,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LimitStatus {
     pub name: String,
     pub per: String,
@@ -77,7 +87,7 @@ pub struct LimitStatus {
     pub mode: Mode,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SavedChange {
     pub limit: String,
     pub plan: Option<String>,
@@ -90,6 +100,7 @@ pub struct SavedChange {
 
 impl Command for Status {
     const NAME: &str = "status";
+    const ONLY_READS: bool = true;
     type Reply = Report;
 
     async fn run(self, control: &Control) -> Result<Report, Error> {
@@ -117,6 +128,8 @@ impl Command for Status {
             now,
             config: state.config.file.clone(),
             listeners: urls.collect(),
+            admin: control.admin_address.get().map(|address| format!("http://{address}")),
+            tracked_keys: control.store.tracked_keys(),
             gateway: control.gateway.stats(),
             kernel: control
                 .kernel

@@ -9,13 +9,14 @@ use edge_limiter_limits::{
 };
 use edge_limiter_store::UsageRow;
 use jiff::{ToSpan, civil::Date, tz::TimeZone};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, counters::Account};
 use crate::{Control, Error, Name, control::State, error::refuse, layers::numbers_for};
 
 /// Show what has been used of the limits
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Usage {
     /// One org's limits
@@ -30,12 +31,12 @@ pub struct Usage {
     pub period: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct UsageReport {
     pub limits: Vec<UsageLine>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct UsageLine {
     pub name: String,
     /// Set when the count is an org's.
@@ -57,6 +58,7 @@ pub struct UsageLine {
 
 impl Command for Usage {
     const NAME: &str = "usage";
+    const ONLY_READS: bool = true;
     type Reply = UsageReport;
 
     async fn run(self, control: &Control) -> Result<UsageReport, Error> {

@@ -1,9 +1,10 @@
 //! What `set` saves. Changes stack, so that a temporary one ends in whatever held before it.
 
 use edge_limiter_limits::{Mode, Moment, Numbers};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub numbers: Numbers,
     pub mode: Option<Mode>,

@@ -2,11 +2,12 @@
 
 use edge_limiter_gateway::Cause;
 use edge_limiter_limits::{Moment, Zone};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct OrgSettings {
     pub plan: Option<String>,
     pub billing_day: Option<u8>,
@@ -14,7 +15,7 @@ pub struct OrgSettings {
 }
 
 /// An API key, without its secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyInfo {
     pub id: String,
     pub org: Name,
@@ -35,7 +36,7 @@ pub(crate) struct Listing {
     pub(crate) reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ban {
     pub at: Moment,
     pub until: Moment,

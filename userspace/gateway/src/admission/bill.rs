@@ -18,6 +18,8 @@ pub(crate) struct Bill {
     pub(super) slots: Option<HeldSlots>,
     /// The line that a refusal names.
     pub(crate) blamed: Option<usize>,
+    /// Whether every charge was given back, because the request was never sent.
+    pub(crate) is_void: bool,
     /// Places among the requests that are served beyond a limit.
     pub(super) seats: Vec<Seat>,
     /// The place and the bytes a second of a reply that must trickle.
@@ -33,6 +35,7 @@ pub(crate) struct Line {
     pub(super) payer: Payer,
     /// Whether `cost` stands charged, and may yet be corrected.
     pub(super) is_open: bool,
+    pub(super) correction: i64,
     pub(super) meter: Option<Box<Meter>>,
     /// Whether the numbers alone rule the request out.
     pub(super) is_hopeless: bool,
@@ -62,6 +65,7 @@ impl Bill {
                 outcome: None,
                 payer,
                 is_open: false,
+                correction: 0,
                 meter: None,
                 is_hopeless,
             });
@@ -72,6 +76,10 @@ impl Bill {
     /// The time that waits are measured from: the decision's by the store's clock, plus any hold.
     pub(super) fn decided_at(&self) -> Option<Moment> {
         self.receipt.map(|receipt| receipt.at + self.held)
+    }
+
+    pub(crate) fn charged_at(&self) -> Option<Moment> {
+        self.receipt.map(|receipt| receipt.at)
     }
 
     pub(super) fn let_pass(&mut self, span: Micros) {
@@ -92,6 +100,15 @@ impl Line {
 
     pub(crate) fn subject<'a>(&'a self, exchange: &'a Exchange) -> &'a Subject {
         self.payer.subject(exchange)
+    }
+
+    /// The subject, unless it is the request's user, org, key, address or route.
+    pub(crate) fn own_subject(&self) -> Option<&Subject> {
+        if let Payer::Other(subject) = &self.payer { Some(subject) } else { None }
+    }
+
+    pub(crate) fn settled_cost(&self) -> u64 {
+        self.cost.saturating_add_signed(self.correction)
     }
 
     pub(crate) fn is_over(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::{request::Exchange, site::ResolvedRoute};
 
 /// Gives back what a reply with this status does not cost. `None` is a request that was never sent.
 pub(crate) async fn settle_by_status(exchange: &mut Exchange, status: Option<StatusCode>) {
+    exchange.bill.is_void = status.is_none();
     let owed = |exchange: &Exchange, line: &Line| {
         let counted = &line.active(exchange).limit.count;
         let is_free =
@@ -95,7 +96,7 @@ async fn settle(exchange: &mut Exchange, owed: impl Fn(&Exchange, &Line) -> Opti
     let changes: Vec<_> = changes.collect();
     for &(index, change) in &changes {
         let line = &mut exchange.bill.lines[index];
-        line.is_open = false;
+        (line.is_open, line.correction) = (false, change);
         line.outcome
             .iter_mut()
             .for_each(|outcome| outcome.used = outcome.used.saturating_add_signed(change));

@@ -6,6 +6,7 @@
 use std::{hash::BuildHasher, net::IpAddr, sync::Arc};
 
 use edge_limiter_limits::{Key, Micros, Mode, Moment, Numbers, Subject};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Map, admission::Line, refusal::Refusal, request::Exchange};
@@ -17,7 +18,7 @@ const TAG_BITS: u32 = 40;
 
 /// Refusals of one caller on one route, for one reason, within one minute. Whatever could differ
 /// between them is that of the first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Episode {
     pub request_id: String,
     pub first: Moment,
@@ -36,7 +37,7 @@ pub struct Episode {
     pub limit: Option<Breach>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Breach {
     pub name: String,
     pub subject: String,
@@ -47,7 +48,7 @@ pub struct Breach {
     pub count: Option<Count>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Count {
     pub used: u64,
     /// With grants.
@@ -152,7 +153,7 @@ impl Episodes {
 
 /// For a request that is turned away by a limit, a block or a ban.
 pub(crate) fn note_refusal(exchange: &mut Exchange, refusal: &Refusal) {
-    if matches!(refusal.code().status().as_u16(), 403 | 429) {
+    if refusal.code().is_by_policy() {
         note(exchange, Some(refusal), exchange.bill.blamed);
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     idempotency::Commitment,
     identity::Caller,
     listen::Connection,
+    observe::{self, Notes},
     refusal::{Code, Refusal},
     reply::Content,
     site::ResolvedRoute,
@@ -49,6 +50,7 @@ pub(crate) struct Exchange {
     /// `None` if the client left before there was a reply.
     pub(crate) status: Option<StatusCode>,
     pub(crate) bytes_sent: u64,
+    pub(crate) notes: Notes,
 }
 
 impl Exchange {
@@ -84,6 +86,7 @@ impl Exchange {
             refusal: None,
             status: None,
             bytes_sent: 0,
+            notes: Notes::default(),
         })
     }
 
@@ -130,7 +133,7 @@ impl Exchange {
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal) -> Response<Content> {
-        crate::observe::note_refusal(self, &refusal);
+        observe::note_refusal(self, &refusal);
         let response = refusal.reply(self);
         self.refusal = Some(refusal);
         response
@@ -160,6 +163,7 @@ impl Exchange {
         tracing::debug!(
 id = self.id.as_str(), client = %self.client.address, route = self.resolved_route().map(|route| route.name.as_str()),
 status = self.status.map(|status| status.as_u16()), bytes = self.bytes_sent, "{} {}", self.method, self.uri.path());
+        observe::note_end(self);
         let tally = &self.worker().tally;
         tally.requests.raise();
         let count = match self

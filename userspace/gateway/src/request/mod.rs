@@ -8,6 +8,7 @@ pub(crate) mod forward;
 mod headers;
 mod id;
 mod normalise;
+mod own_usage;
 mod relocate;
 
 use std::{convert::Infallible, pin::Pin, rc::Rc, sync::atomic::Ordering::Relaxed};
@@ -21,6 +22,7 @@ pub(crate) use self::{
 use crate::{
     abuse, admission, aggregate, idempotency, identity,
     listen::Connection,
+    observe,
     refusal::{Code, Refusal},
     reply::{self, Content, Reply},
     transcode,
@@ -67,6 +69,7 @@ async fn phases(
         return health(exchange);
     }
 
+    observe::note_head(exchange, &head);
     let preflight = cors::preflight_method(&head);
     let method = preflight.as_ref().unwrap_or(&head.method);
     let (router, scheme) =
@@ -93,7 +96,9 @@ async fn phases(
         Box::pin(upload.read_whole(exchange.connection.entrance.settings.timeout)).await?;
     }
     let upstream = route.upstream(|sticky| exchange.subject_for(sticky).digest);
-    admission::admit(exchange, route, &head, upload.whole(), upstream).await?;
+    let admitted = admission::admit(exchange, route, &head, upload.whole(), upstream).await;
+    observe::note_decision(exchange, admitted.is_ok());
+    admitted?;
     abuse::note_served(exchange);
 
     match (upstream, &route.settings.redirect) {
@@ -107,6 +112,7 @@ async fn phases(
             _ => forward::forward(exchange, route, upstream, &mut head, &mut upload).await,
         },
         (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, &head),
+        _ if route.settings.show_usage => Box::pin(own_usage::show(exchange)).await,
         (None, None) => Box::pin(aggregate::gather(exchange, route, head)).await,
     }
 }
