@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
+use edge_limiter_config::{Config, Flags};
 use edge_limiter_control::commands::*;
 
 use crate::run::RunArguments;
@@ -76,6 +78,12 @@ pub(crate) enum Action {
     Explain(Explain),
     Refusals(ListRefusals),
     Audit(Audit),
+    /// Run access logs through a configuration, and say who would be refused
+    Replay {
+        /// Common, combined or JSON, gzipped or not; - is standard input
+        #[arg(required = true, value_name = "LOG")]
+        logs: Vec<PathBuf>,
+    },
     /// Back up or restore what commands have saved, and quota usage
     #[command(subcommand)]
     State(StateAction),
@@ -116,6 +124,13 @@ pub(crate) enum StateAction {
 }
 
 impl Common {
+    pub(crate) fn required_config(&self) -> Result<Config> {
+        let file = self.config_file().with_context(|| {
+            format!("there is no {DEFAULT_FILE} here; name a file with --config")
+        })?;
+        Ok(Config::load(Some(file), Flags::default())?)
+    }
+
     pub(crate) fn config_file(&self) -> Option<&Path> {
         self.config.as_deref().or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()))
     }

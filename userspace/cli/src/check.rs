@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use edge_limiter_config::{Config, Flags, PlanSummary};
+use anyhow::Result;
+use edge_limiter_config::PlanSummary;
 use serde::Serialize;
 
 use crate::{
-    arguments::{Common, DEFAULT_FILE},
+    arguments::Common,
     show::{Page, Show},
 };
 
@@ -19,14 +19,15 @@ struct Checked {
 }
 
 pub(crate) fn check(common: &Common) -> Result<()> {
-    let file = common.config_file();
-    let file = file
-        .with_context(|| format!("there is no {DEFAULT_FILE} here; name a file with --config"))?;
-    let config = Config::load(Some(file), Flags::default())?;
+    let config = common.required_config()?;
     edge_limiter_control::validate(&config)?;
     edge_limiter_gateway::check_protos(&config)?;
     let warnings = config.warnings.iter().map(ToString::to_string).collect();
-    common.print(&Checked { file: file.to_owned(), plans: config.summaries(), warnings })
+    common.print(&Checked {
+        file: config.file.clone().unwrap_or_default(),
+        plans: config.summaries(),
+        warnings,
+    })
 }
 
 impl Show for Checked {

@@ -6,6 +6,7 @@ mod caller;
 mod check;
 mod client;
 mod init;
+mod replay;
 mod rescue;
 mod run;
 mod show;
@@ -73,6 +74,7 @@ fn act(Arguments { action, common }: Arguments) -> Result<()> {
         Action::Explain(command) => common.ask(command),
         Action::Refusals(command) => common.ask(command),
         Action::Audit(command) => common.ask(command),
+        Action::Replay { logs } => replay::replay(&common, &logs),
         Action::State(StateAction::Export { file }) => backup::export(&common, file.as_deref()),
         Action::State(StateAction::Import { file }) => backup::import(&common, file.as_deref()),
         Action::Detach { interfaces } => rescue::detach(&common, &interfaces),

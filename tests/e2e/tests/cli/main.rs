@@ -6,6 +6,7 @@ mod explaining;
 mod files;
 mod lifecycle;
 mod networks;
+mod replaying;
 mod state;
 
 use edge_limiter_e2e::{Gateway, Result};

@@ -1,5 +1,6 @@
 //! Finds a request's route, with the precedence of the Kubernetes Gateway API.
 
+mod logged;
 mod path;
 mod tree;
 
@@ -9,6 +10,7 @@ use edge_limiter_config::{Match, PathPattern, Scheme, Segment};
 use foldhash::HashMap;
 use http::{Method, header, request::Parts};
 
+pub use self::logged::{Routed, Routes};
 pub(crate) use self::path::normal_path;
 use self::{
     path::Segments,
