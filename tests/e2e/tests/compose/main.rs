@@ -2,3 +2,5 @@
 
 mod aggregate;
 mod idempotency;
+mod shop;
+mod transcode;
