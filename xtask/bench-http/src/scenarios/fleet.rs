@@ -119,7 +119,7 @@ pub(super) fn quiet_keys(bench: &Bench) -> Result<()> {
     let redis = bench.redis()?;
     let sections = format!(
         "limits:
-           all: {{per: global, rate: 1000000/s}}
+           everyone: {{per: global, rate: 1000000/s}}
            user-rate: {{per: 'header:x-user', rate: 1000000/s}}
            org-rate: {{per: 'header:x-org', rate: 60000000/min}}
            monthly: {{per: 'header:x-org', quota: 10000000000/month}}\nstore: {{redis: '{}'}}",
