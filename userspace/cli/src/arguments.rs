@@ -87,6 +87,9 @@ pub(crate) enum Action {
     /// Back up or restore what commands have saved, and quota usage
     #[command(subcommand)]
     State(StateAction),
+    /// Turn another gateway's routes into a configuration
+    #[command(subcommand)]
+    Import(crate::import::Format),
     /// Take the filter off interfaces; works with no instance running
     Detach {
         /// Repeat it for more [default: those of the configuration]

@@ -5,6 +5,7 @@ mod backup;
 mod caller;
 mod check;
 mod client;
+mod import;
 mod init;
 mod replay;
 mod rescue;
@@ -77,6 +78,7 @@ fn act(Arguments { action, common }: Arguments) -> Result<()> {
         Action::Replay { logs } => replay::replay(&common, &logs),
         Action::State(StateAction::Export { file }) => backup::export(&common, file.as_deref()),
         Action::State(StateAction::Import { file }) => backup::import(&common, file.as_deref()),
+        Action::Import(format) => import::import(&common, format),
         Action::Detach { interfaces } => rescue::detach(&common, &interfaces),
     }
 }

@@ -2,5 +2,6 @@
 
 mod aggregate;
 mod idempotency;
+mod import;
 mod shop;
 mod transcode;

@@ -1,4 +1,4 @@
-//! What a route answers when its upstream does not.
+//! What a route answers when its upstream does not, or when it has none.
 
 use edge_limiter_limits::Micros;
 use http::{HeaderValue, StatusCode};
@@ -14,7 +14,8 @@ pub struct Fallback {
     pub fixed: Option<FixedReply>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "ReplyFields")]
 pub struct FixedReply {
     pub status: StatusCode,
     pub content_type: HeaderValue,
@@ -30,24 +31,39 @@ struct FallbackFields {
     text: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ReplyFields {
+    status: Option<Status>,
+    json: Option<serde_json::Value>,
+    text: Option<String>,
+}
+
 impl TryFrom<FallbackFields> for Fallback {
     type Error = &'static str;
 
     fn try_from(fields: FallbackFields) -> Result<Self, Self::Error> {
         let FallbackFields { last_good, status, json, text } = fields;
+        let has_fixed = last_good.is_none() || status.is_some() || json.is_some() || text.is_some();
+        let status = status.or(Some(Status(StatusCode::SERVICE_UNAVAILABLE)));
+        let fixed = has_fixed.then(|| ReplyFields { status, json, text }.try_into()).transpose()?;
+        Ok(Self { last_good, fixed })
+    }
+}
+
+impl TryFrom<ReplyFields> for FixedReply {
+    type Error = &'static str;
+
+    fn try_from(ReplyFields { status, json, text }: ReplyFields) -> Result<Self, Self::Error> {
         let (content_type, body) = match (json, text) {
-            (Some(_), Some(_)) => return Err("a fallback has `json` or `text`, not both"),
-            (None, None) if status.is_none() && last_good.is_some() => {
-                return Ok(Self { last_good, fixed: None });
-            }
+            (Some(_), Some(_)) => return Err("give `json` or `text`, not both"),
             (Some(json), None) => ("application/json", json.to_string()),
             (None, text) => ("text/plain; charset=utf-8", text.unwrap_or_default()),
         };
-        let fixed = FixedReply {
-            status: status.map_or(StatusCode::SERVICE_UNAVAILABLE, |status| status.0),
+        Ok(Self {
+            status: status.map_or(StatusCode::OK, |status| status.0),
             content_type: HeaderValue::from_static(content_type),
             body: body.into(),
-        };
-        Ok(Self { last_good, fixed: Some(fixed) })
+        })
     }
 }

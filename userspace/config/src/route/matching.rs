@@ -23,6 +23,8 @@ pub struct Match {
     pub hosts: Vec<String>,
     pub path: PathPattern,
     pub methods: Vec<Method>,
+    /// Whether GET in `methods` does not stand for HEAD too.
+    pub leaves_head: bool,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub query: Vec<(String, String)>,
 }
@@ -44,6 +46,7 @@ struct MatchFields {
     path_prefix: Option<String>,
     #[serde(alias = "method", deserialize_with = "one_or_many")]
     methods: Vec<MethodName>,
+    head: Option<bool>,
     headers: IndexMap<Name, Value>,
     query: IndexMap<String, String>,
 }
@@ -88,7 +91,13 @@ impl TryFrom<MatchFields> for Match {
             (Some(path), None) => PathPattern::parse(&path, true),
             (None, prefix) => PathPattern::parse(prefix.as_deref().unwrap_or("/"), false),
         };
+        if fields.head.is_some() && fields.methods.iter().all(|method| method.0 != Method::GET) {
+            return Err(
+                "`head` says whether GET stands for HEAD too, so `methods` needs GET".into()
+            );
+        }
         Ok(Self {
+            leaves_head: fields.head == Some(false),
             scheme: fields.scheme,
             hosts: fields.hosts.into_iter().map(|host| host.0).collect(),
             path: path.map_err(|error| error.to_string())?,

@@ -38,6 +38,7 @@ pub struct Route {
     pub upstream: Option<Located<Split>>,
     pub sticky: Option<Sticky>,
     pub redirect: Option<Redirect>,
+    pub reply: Option<FixedReply>,
     pub aggregate: Option<Aggregate>,
     pub grpc: Option<Grpc>,
     /// Answers with the caller's own usage.
@@ -124,13 +125,14 @@ impl Route {
         let actions = [
             self.upstream.is_some(),
             self.aggregate.is_some(),
+            self.reply.is_some(),
             self.redirect.is_some(),
             self.show_usage,
         ];
         let rules = [
             (
                 actions.into_iter().filter(|&is_given| is_given).count() != 1,
-                "give it one of `upstream`, `aggregate`, `redirect` and `show_usage`",
+                "give it one of `upstream`, `aggregate`, `reply`, `redirect` and `show_usage`",
             ),
             (
                 self.idempotency.is_some() && self.upstream.is_none(),
@@ -145,8 +147,9 @@ impl Route {
                 "`sticky` needs several upstreams, such as {stable: 95, canary: 5}",
             ),
             (
-                self.redirect.is_some() && (forwards || !self.usage.is_empty()),
-                "a redirect forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
+                (self.redirect.is_some() || self.reply.is_some())
+                    && (forwards || !self.usage.is_empty()),
+                "it forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
             ),
             (
                 self.show_usage && (forwards || !self.usage.is_empty()),

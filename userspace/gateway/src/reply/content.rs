@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use edge_limiter_config::FixedReply;
 use http::{Response, StatusCode};
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep_until};
@@ -43,6 +44,12 @@ impl Content {
         let mut response = Response::new(Self::Whole(body));
         *response.status_mut() = status;
         *response.headers_mut() = http::HeaderMap::with_capacity(8);
+        response
+    }
+
+    pub(crate) fn fixed(fixed: &FixedReply) -> Response<Self> {
+        let mut response = Self::reply(fixed.status, fixed.body.clone());
+        response.headers_mut().insert(http::header::CONTENT_TYPE, fixed.content_type.clone());
         response
     }
 

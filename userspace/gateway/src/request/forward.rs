@@ -189,10 +189,7 @@ fn agree_to_websocket(headers: &mut http::HeaderMap) {
 }
 
 fn fixed(exchange: &Exchange, fallback: &Fallback) -> Option<Response<Content>> {
-    let fixed = fallback.fixed.as_ref()?;
-    let mut response = Content::reply(fixed.status, fixed.body.clone());
-    response.headers_mut().insert(header::CONTENT_TYPE, fixed.content_type.clone());
-    Some(standing_in(exchange, response, "fixed"))
+    Some(standing_in(exchange, Content::fixed(fallback.fixed.as_ref()?), "fixed"))
 }
 
 fn standing_in(

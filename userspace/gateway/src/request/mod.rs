@@ -113,6 +113,7 @@ async fn phases(
         },
         (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, &head),
         _ if route.settings.show_usage => Box::pin(own_usage::show(exchange)).await,
+        _ if let Some(fixed) = &route.settings.reply => Ok(Content::fixed(fixed)),
         (None, None) => Box::pin(aggregate::gather(exchange, route, head)).await,
     }
 }

@@ -160,7 +160,7 @@ fn accepts(rule: &Match, method: &Method, head: &Parts) -> bool {
     // Servers answer HEAD with the code for GET, so it meets the rules for GET.
     let has_method = rule.methods.is_empty()
         || rule.methods.contains(method)
-        || method == Method::HEAD && rule.methods.contains(&Method::GET);
+        || method == Method::HEAD && rule.methods.contains(&Method::GET) && !rule.leaves_head;
     // A preflight cannot carry the headers that it asks about.
     let has_headers = method != head.method
         || rule
