@@ -12,12 +12,13 @@ impl Bench {
         let [site, key] = ["site.pem", "jwt.pem"].map(|name| self.path(name).display().to_string());
         let tls = format!(", tls: {{certificates: [{{cert: '{site}', key: '{site}'}}]}}");
         let auth = format!("{{jwt: [{{issuer: '{ISSUER}', audience: api, key_file: '{key}'}}]}}");
+        let upstreams = format!("upstreams: {{api: {{endpoints: 'http://{}'}}}}\n", door.upstream);
         let config = format!(
-            "workers: {}\nlisteners: [{{address: '{}:0'{}}}]\nupstreams: {{api: {{endpoints: 'http://{}'}}}}\n{}",
+            "workers: {}\nlisteners: [{{address: '{}:0'{}}}]\n{}{}",
             self.options.workers,
             door.ip,
             if door.tls { &tls } else { "" },
-            door.upstream,
+            if sections.starts_with("upstreams:") { "" } else { &upstreams },
             dedent(sections).replace("$AUTH", &auth),
         );
         let mut setup = Setup::of(&self.options.binary, &config)?;

@@ -18,6 +18,9 @@ pub(crate) struct Nginx<'a> {
 const PROXY: &str =
     "proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection '';";
 
+/// A small file leaves with its head, and a POST gets the file too.
+const FILES: &str = "sendfile off; output_buffers 1 1m; error_page 405 =200 $uri;";
+
 impl Bench {
     /// A `location` that names the upstream `api` itself replaces the usual `proxy_pass`.
     pub(crate) fn nginx(&self, name: &str, door: Door, extra: Nginx<'_>) -> Result<Contender> {
@@ -41,7 +44,9 @@ impl Bench {
         let levels = Nginx {
             main: "",
             http: "default_type application/json; sendfile on; open_file_cache max=10; root .;",
-            location: &format!("location = /large {{}} return 200 '{REPLY}';"),
+            location: &format!(
+                "location = /large {{}} location ~ json$ {{ {FILES} }} return 200 '{REPLY}';"
+            ),
         };
         self.run_nginx("the upstream", Ipv4Addr::LOCALHOST, "", self.load_threads(), levels)
     }

@@ -1,5 +1,6 @@
 //! A scenario starts its contenders and hands them, with a load, to [`Bench::compare`].
 
+mod composing;
 mod faults;
 mod fleet;
 mod flooding;
@@ -38,5 +39,8 @@ pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
     ("grpc", protocols::grpc),
     ("websocket", protocols::websocket),
     ("routes", proxying::routes),
+    ("aggregate", composing::aggregate),
+    ("transcode", composing::transcode),
+    ("idempotency", composing::idempotency),
     ("idle", idle::run),
 ];

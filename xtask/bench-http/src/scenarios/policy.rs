@@ -19,7 +19,7 @@ pub(super) const RATES: &str = "
 pub(super) const QUOTA: &str = "
       monthly: {per: org, quota: 10000000000/month}";
 
-const LUA_MODULES: &str = "load_module /usr/lib/nginx/modules/ndk_http_module.so;
+pub(super) const LUA_MODULES: &str = "load_module /usr/lib/nginx/modules/ndk_http_module.so;
                            load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;";
 
 /// The peers that check no token are told the user and the org in headers.
