@@ -15,7 +15,7 @@ use edge_limiter_control::{Command, Control, Error, commands::*, with_causes};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{access::Operator, metrics, openapi::Description};
+use crate::{access::Operator, dashboard, metrics, openapi::Description};
 
 /// A change may be the import of millions of records.
 const MAX_CHANGE_BYTES: usize = 2 << 30;
@@ -64,6 +64,9 @@ pub(crate) fn router(control: &Arc<Control>) -> Router {
         Export,
         Import
     ];
+    if control.first_config().admin.is_some() {
+        router = router.merge(dashboard::router(control.clone()));
+    }
     let description = Arc::new(description.finish());
     router
         .route("/openapi.json", get(async move || Json(description)))

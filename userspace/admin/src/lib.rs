@@ -1,4 +1,4 @@
-//! The admin API, the metrics and the logs: views of the running state.
+//! The admin API, the dashboard, the metrics and the logs: views of the running state.
 //!
 //! Each command is `POST /v1/NAME`, with JSON in and out, on the Unix socket and on `admin.address`.
 
@@ -6,6 +6,7 @@ mod access;
 mod access_log;
 mod api;
 mod connections;
+mod dashboard;
 mod error;
 mod metrics;
 mod openapi;

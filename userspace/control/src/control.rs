@@ -169,6 +169,15 @@ impl Control {
         &self.gateway
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// `None` without a kernel tier.
+    pub fn packets(&self) -> Option<kernel::Stats> {
+        self.kernel.as_ref()?.stats().ok()
+    }
+
     pub fn config(&self) -> Arc<Config> {
         self.config.lock().clone()
     }

@@ -14,7 +14,9 @@ use crate::{Control, Error, control::State, provenance::Layer};
 const FLUSH_EVERY: Micros = Micros::SECOND;
 /// With nothing to write, old entries are still dropped this often.
 const TRIM_EVERY: Micros = Micros::HOUR;
-const A_PAGE: usize = 1000;
+/// A search reads ever larger pages, so that the usual one reads little.
+const FIRST_PAGE: usize = 50;
+const LARGEST_PAGE: usize = 2000;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Refused {
@@ -103,17 +105,19 @@ impl Control {
         let mut found = Found::default();
         for journal in 0..2 {
             let (mut keys, before) = (keys.clone(), found.refusals.len());
+            let mut size = most.clamp(FIRST_PAGE, LARGEST_PAGE);
             while found.refusals.len() - before < most {
                 let page =
-                    self.history.lock().await.journals[journal].read(keys.clone(), A_PAGE).await?;
+                    self.history.lock().await.journals[journal].read(keys.clone(), size).await?;
                 found.lacks_other_nodes |= !page.is_whole;
                 let refusals = page
                     .entries
                     .iter()
                     .filter_map(|(_, json)| serde_json::from_str::<Refused>(json).ok());
                 found.refusals.extend(refusals.filter(|refused| wanted(&refused.episode)));
-                let Some((last, _)) = page.entries.get(A_PAGE - 1) else { break };
+                let Some((last, _)) = page.entries.get(size - 1) else { break };
                 keys.end.clone_from(last);
+                size = LARGEST_PAGE.min(4 * size);
             }
         }
         found.refusals.sort_by_key(|refused| std::cmp::Reverse(refused.episode.last));

@@ -2,6 +2,8 @@
 
 mod access_log;
 mod api;
+mod browser;
+mod dashboard;
 mod metrics;
 
 use anyhow::Context;
