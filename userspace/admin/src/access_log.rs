@@ -21,8 +21,6 @@ use tokio::sync::oneshot;
 use crate::Error;
 
 const EVERY: Duration = Duration::from_millis(50);
-/// How long a stop waits for the reader.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct AccessLog {
     file: File,
@@ -92,7 +90,7 @@ impl AccessLog {
 impl Writer {
     pub(crate) async fn finish(self) {
         drop(self.stop);
-        let _ = tokio::time::timeout(PATIENCE, self.stopped).await;
+        let _ = self.stopped.await;
     }
 }
 

@@ -12,6 +12,8 @@ pub enum Error {
     AccessLog(PathBuf, #[source] io::Error),
     #[error(transparent)]
     Config(#[from] edge_limiter_config::Problem),
+    #[error("cannot make a client for traces and webhooks")]
+    Client(#[from] reqwest::Error),
     #[error("cannot start the admin API")]
     Start(#[from] io::Error),
 }

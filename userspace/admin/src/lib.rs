@@ -1,4 +1,4 @@
-//! The admin API, the dashboard, the metrics and the logs: views of the running state.
+//! The admin API, the dashboard, and the telemetry: views of the running state.
 //!
 //! Each command is `POST /v1/NAME`, with JSON in and out, on the Unix socket and on `admin.address`.
 
@@ -10,7 +10,10 @@ mod dashboard;
 mod error;
 mod metrics;
 mod openapi;
+mod outbound;
+mod traces;
 mod views;
+mod webhooks;
 
 pub use access::ACTOR_HEADER;
 pub use api::{Failure, Problem, path};

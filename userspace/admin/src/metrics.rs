@@ -106,6 +106,12 @@ impl Exposition {
             measures.log_lines_dropped,
         );
 
+        self.single(
+            "spans_dropped_total",
+            "Spans that found no room to wait in.",
+            measures.spans_dropped,
+        );
+
         let upstreams = || stats.upstreams.iter().map(|upstream| ([&upstream.name], upstream));
         let open = upstreams().filter_map(|(name, upstream)| {
             Some((name, u8::from(upstream.breaker? != breaker::State::Closed)))

@@ -1,27 +1,37 @@
 //! Opens what may need root, and later serves it without.
 
-use std::{io, net::TcpListener, os::unix::net::UnixListener, path::Path, sync::Arc};
+use std::{
+    io, net::TcpListener, os::unix::net::UnixListener, path::Path, sync::Arc, time::Duration,
+};
 
 use edge_limiter_control::Control;
 use rustix::{fs::Mode, process::umask};
+use tokio::time::timeout;
 
 use crate::{
     Error,
     access_log::{AccessLog, Writer},
-    api, connections,
+    api, connections, outbound,
+    traces::Exporter,
+    webhooks::{self, Hook},
 };
 
 pub const SOCKET_NAME: &str = "control.sock";
+/// How long a stop waits for each reader.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Views {
     control: Arc<Control>,
     socket: UnixListener,
     tcp: Option<TcpListener>,
     access_log: Option<AccessLog>,
+    exporter: Option<Exporter>,
+    hooks: Vec<Hook>,
 }
 
 pub struct Running {
     writer: Option<Writer>,
+    exporter: Option<(Exporter, reqwest::Client)>,
 }
 
 impl Views {
@@ -30,7 +40,15 @@ impl Views {
         let config = control.first_config();
         let bind =
             |address| TcpListener::bind(address).map_err(|error| Error::Address(address, error));
+        let exporter = config
+            .telemetry
+            .otlp
+            .as_ref()
+            .map(|otlp| Exporter::new(otlp, control.gateway().clone()));
+        let hooks = config.telemetry.webhooks.iter().map(Hook::new).collect::<Result<_, _>>();
         Ok(Self {
+            exporter: exporter.transpose().map_err(|problem| config.locate(problem))?,
+            hooks: hooks.map_err(|problem| config.locate(problem))?,
             socket: bind_privately(socket).map_err(Error::Socket)?,
             tcp: config.admin.as_ref().map(|admin| bind(admin.address)).transpose()?,
             access_log: config.telemetry.access_log.as_ref().map(AccessLog::open).transpose()?,
@@ -40,7 +58,7 @@ impl Views {
 
     /// Works in tasks and threads of its own.
     pub fn serve(self) -> Result<Running, Error> {
-        let Self { control, socket, tcp, access_log } = self;
+        let Self { control, socket, tcp, access_log, exporter, hooks } = self;
         let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
         let router = api::router(&control);
         socket.set_nonblocking(true)?;
@@ -50,7 +68,17 @@ impl Views {
             tokio::spawn(connections::of_tcp(tcp.try_into()?, router));
         }
         address.into_iter().for_each(|address| control.set_admin_address(address));
+        if !hooks.is_empty() {
+            tokio::spawn(webhooks::run(control.clone(), hooks, outbound::client()?));
+        }
+        let exporter = exporter
+            .map(|exporter| outbound::client().map(|client| (exporter, client)))
+            .transpose()?;
+        if let Some((exporter, client)) = exporter.clone() {
+            tokio::spawn(exporter.run(client));
+        }
         Ok(Running {
+            exporter,
             writer: access_log.map(|log| log.start(control.gateway().clone())).transpose()?,
         })
     }
@@ -60,7 +88,10 @@ impl Running {
     /// Passes on what the last requests left, as far as its readers take it in time.
     pub async fn finish(self) {
         if let Some(writer) = self.writer {
-            writer.finish().await;
+            let _ = timeout(PATIENCE, writer.finish()).await;
+        }
+        if let Some((exporter, client)) = self.exporter {
+            let _ = timeout(PATIENCE, exporter.export(&client)).await;
         }
     }
 }

@@ -164,6 +164,6 @@ fn default_cache() -> Micros {
     Micros::MINUTE
 }
 
-fn is_url(text: &str) -> bool {
+pub(crate) fn is_url(text: &str) -> bool {
     text.starts_with("https://") || text.starts_with("http://")
 }

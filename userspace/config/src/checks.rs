@@ -16,6 +16,7 @@ pub(crate) fn run(config: &mut Config) -> Result<(), Problem> {
     config.store.check()?;
     config.auth.check(&mut config.warnings)?;
     config.admin.iter().try_for_each(|admin| admin.check(&mut config.warnings))?;
+    config.telemetry.check()?;
     listeners(config)?;
     routes(config)?;
     let groups: BTreeSet<_> =

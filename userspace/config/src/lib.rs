@@ -39,6 +39,6 @@ pub use route::{
 };
 pub use secret::Secret;
 pub use store::{Sentinel, Store};
-pub use telemetry::{History, LogTarget, Telemetry};
+pub use telemetry::{History, LogTarget, Otlp, Share, Telemetry, Webhook, WebhookEvent};
 pub use units::Size;
 pub use upstream::{Endpoint, HealthCheck, Protocol, Retries, Upstream};

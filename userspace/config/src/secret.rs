@@ -16,6 +16,11 @@ impl Secret {
         self.expand(|name| std::env::var(name).ok())
     }
 
+    /// A mistake at this setting's line.
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        self.0.problem(message)
+    }
+
     fn expand(&self, variable: impl Fn(&str) -> Option<String>) -> Result<String, Problem> {
         let (mut text, mut rest) = (String::new(), self.0.as_str());
         while let Some((before, after)) = rest.split_once("${") {

@@ -3,16 +3,64 @@
 use std::{
     num::NonZeroU32,
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
-use edge_limiter_limits::Micros;
-use serde::Deserialize;
+use edge_limiter_limits::{Micros, ParseError};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_with::DeserializeFromStr;
+
+use crate::{Problem, Secret, auth::is_url, shapes::one_or_many};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Telemetry {
     pub access_log: Option<LogTarget>,
+    pub otlp: Option<Otlp>,
+    pub webhooks: Vec<Webhook>,
     pub refusals: History,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Otlp {
+    pub endpoint: Secret,
+    #[serde(default)]
+    pub headers: IndexMap<String, Secret>,
+    /// Of the traces that start here.
+    #[serde(default)]
+    pub sample: Share,
+    #[serde(default = "default_service")]
+    pub service: String,
+}
+
+/// Parts in a million, written as a percentage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr)]
+pub struct Share(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    pub url: Secret,
+    pub secret: Secret,
+    /// Empty for all.
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub events: Vec<WebhookEvent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WebhookEvent {
+    #[serde(rename = "quota.warning")]
+    QuotaWarning,
+    #[serde(rename = "quota.exceeded")]
+    QuotaExceeded,
+    #[serde(rename = "ban")]
+    Ban,
+    #[serde(rename = "store.down")]
+    StoreDown,
+    #[serde(rename = "store.up")]
+    StoreUp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -32,6 +80,20 @@ pub struct History {
 }
 
 impl Telemetry {
+    pub(crate) fn check(&self) -> Result<(), Problem> {
+        let urls = self
+            .otlp
+            .iter()
+            .map(|otlp| &otlp.endpoint)
+            .chain(self.webhooks.iter().map(|hook| &hook.url));
+        match urls.filter_map(Secret::literal).find(|url| !is_url(url)) {
+            Some(url) => {
+                Err(url.problem("this must be a URL that starts with https:// or http://"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         if let Some(LogTarget::File(path)) = &mut self.access_log {
             *path = folder.join(&path);
@@ -49,6 +111,23 @@ impl From<PathBuf> for LogTarget {
     }
 }
 
+impl FromStr for Share {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok()) {
+            Some(percent @ 0.0..=100.0) => Ok(Self((percent * 10_000.0).round() as u32)),
+            _ => Err(ParseError::new(text, "a percentage such as 0.5% or 100%")),
+        }
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self(1_000_000)
+    }
+}
+
 impl Default for History {
     fn default() -> Self {
         Self {
@@ -56,4 +135,8 @@ impl Default for History {
             max_entries: const { NonZeroU32::new(50_000).unwrap() },
         }
     }
+}
+
+fn default_service() -> String {
+    "edge-limiter".to_owned()
 }

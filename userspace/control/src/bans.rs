@@ -10,10 +10,11 @@ use edge_limiter_gateway::{Cause, Event, Org};
 use edge_limiter_kernel::{self as kernel, Budget, Kernel, Penalty};
 use edge_limiter_limits::{Capped, Micros, Moment, Source, escalation::Settings};
 use ipnet::IpNet;
-use tokio::sync::mpsc::Receiver;
+use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use crate::{
     Control, Error, budgets,
+    commands::Banned,
     control::State,
     guard::overlap,
     layers::numbers_for,
@@ -32,6 +33,7 @@ pub(crate) struct Bans {
     by_source: BTreeMap<Source, Ban>,
     /// In force, but not yet on disk.
     unsaved: BTreeSet<Source>,
+    follower: Option<Sender<Banned>>,
 }
 
 impl Bans {
@@ -52,6 +54,13 @@ impl Bans {
 }
 
 impl Control {
+    /// The bans that this node makes from now on, as many as the receiver keeps up with.
+    pub fn follow_bans(&self) -> Receiver<Banned> {
+        let (follower, bans) = mpsc::channel(4096);
+        self.bans.lock().follower = Some(follower);
+        bans
+    }
+
     pub(crate) async fn escalate(self: Arc<Self>, mut events: Option<Receiver<Event>>) {
         while let Some(events) = &mut events
             && let Some(event) = events.recv().await
@@ -84,6 +93,9 @@ impl Control {
                 let ban =
                     Ban { at: now, until: now + length, strikes: earlier + 1, behind_proxy, cause };
                 tracing::warn!("banned {source} for {length}: {}", ban.why());
+                bans.follower.iter().for_each(|follower| {
+                    drop(follower.try_send(Banned { source, ban: ban.clone() }))
+                });
                 self.enforce(&mut bans, source, Some(ban));
                 bans.unsaved.insert(source);
                 self.ban_to_save.notify_one();

@@ -5,6 +5,8 @@ mod api;
 mod browser;
 mod dashboard;
 mod metrics;
+mod traces;
+mod webhooks;
 
 use anyhow::Context;
 use edge_limiter_e2e::{Gateway, Result, Store};

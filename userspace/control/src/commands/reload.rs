@@ -86,6 +86,8 @@ impl Control {
             ("kernel.interfaces", old.kernel.interfaces != new.kernel.interfaces),
             ("admin.address", admin(old) != admin(new)),
             ("telemetry.access_log", old.telemetry.access_log != new.telemetry.access_log),
+            ("telemetry.otlp", old.telemetry.otlp != new.telemetry.otlp),
+            ("telemetry.webhooks", old.telemetry.webhooks != new.telemetry.webhooks),
             ("store", store(old) != store(new)),
         ];
         changed.into_iter().filter_map(|(name, changed)| changed.then_some(name))

@@ -204,7 +204,7 @@ fn minute(moment: Moment) -> u64 {
 }
 
 /// A header or a query parameter that a limit counts by may be a credential.
-fn without_secrets(per: &[Key], subject: &Subject) -> String {
+pub(super) fn without_secrets(per: &[Key], subject: &Subject) -> String {
     let hidden =
         per.iter().filter(|key| matches!(key, Key::Header(_) | Key::Query(_))).find_map(|key| {
             let value = subject.label.find(&format!("{} ", key.noun()))? + key.noun().len() + 1;

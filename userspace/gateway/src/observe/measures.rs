@@ -23,6 +23,7 @@ pub struct Measures {
     /// From a request's head to the end of its reply.
     pub duration: Histogram,
     pub log_lines_dropped: u64,
+    pub spans_dropped: u64,
 }
 
 #[derive(Clone, Default)]

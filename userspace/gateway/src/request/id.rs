@@ -62,7 +62,7 @@ impl RequestId {
 }
 
 /// W3C Trace Context, 3.2. A later version may add fields.
-pub(super) fn is_traceparent(text: &[u8]) -> bool {
+pub(crate) fn is_traceparent(text: &[u8]) -> bool {
     let Some((known, rest)) = text.split_first_chunk::<55>() else { return false };
     let fits = |(byte, model): (&u8, u8)| {
         if model == b'-' { *byte == b'-' } else { matches!(byte, b'0'..=b'9' | b'a'..=b'f') }

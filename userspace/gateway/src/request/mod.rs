@@ -17,7 +17,11 @@ use http::{Request, Response, StatusCode, request::Parts};
 use hyper::body::Incoming;
 
 pub(crate) use self::{
-    added::Added, client::Client, exchange::Exchange, headers::is_reserved, id::Ids,
+    added::Added,
+    client::Client,
+    exchange::Exchange,
+    headers::is_reserved,
+    id::{Ids, is_traceparent},
 };
 use crate::{
     abuse, admission, aggregate, idempotency, identity,
@@ -69,7 +73,7 @@ async fn phases(
         return health(exchange);
     }
 
-    observe::note_head(exchange, &head);
+    observe::note_head(exchange, &mut head);
     let preflight = cors::preflight_method(&head);
     let method = preflight.as_ref().unwrap_or(&head.method);
     let (router, scheme) =
