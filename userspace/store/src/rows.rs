@@ -59,6 +59,14 @@ impl Rows {
         is_there
     }
 
+    /// Empties these rows into others, and keeps room for up to twice as many.
+    pub(crate) fn take_copy(&mut self) -> Self {
+        let copy = self.0.clone();
+        self.0.clear();
+        self.0.shrink_to(2 * copy.len());
+        Self(copy)
+    }
+
     /// `bytes` are whole rows.
     pub(crate) fn append(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);

@@ -26,6 +26,8 @@ pub(crate) fn memory() -> Result<()> {
                 for caller in callers {
                     admit(&rig.store, &[rig.charge(limit, caller)]).await;
                 }
+                // The second save finds nothing changed, and frees the room that changes wait in.
+                rig.store.save_usage().await?;
                 rig.store.save_usage().await?;
                 tracked += STEP;
                 weights

@@ -5,7 +5,10 @@
 //! entry of changes for each save. A log that has grown is folded, and the periods that have been
 //! succeeded move to a table of their own.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use edge_limiter_limits::{Digest, Moment, Period};
 use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -27,10 +30,13 @@ type LogKey<'a> = (&'a str, u8, u64);
 type EarlierKey<'a> = (&'a str, u8, u32, u128);
 
 const LOGS: TableDefinition<LogKey, &[u8]> = TableDefinition::new("usage");
+/// By limit and part, the length of a log's first entry and of all. To look at an entry is to read it.
+const LENGTHS: TableDefinition<(&str, u8), (u64, u64)> = TableDefinition::new("usage-lengths");
 const EARLIER: TableDefinition<EarlierKey, &[u8]> = TableDefinition::new("usage-history");
 
 struct Tables<'a> {
     logs: Table<'a, LogKey<'static>, &'static [u8]>,
+    lengths: Table<'a, (&'static str, u8), (u64, u64)>,
     earlier: Table<'a, EarlierKey<'static>, &'static [u8]>,
 }
 
@@ -47,14 +53,11 @@ impl Disk {
         self.write(|transaction| {
             let (mut tables, mut folded) = (Tables::open(transaction)?, 0);
             for (limit, part, rows) in changes {
-                let mut ends = tables
-                    .logs
-                    .range(log(limit, part))?
-                    .map(|entry| entry.map(|(key, _)| key.value().2));
-                let first = ends.next().transpose()?.unwrap_or(0);
-                let end =
-                    ends.next_back().transpose()?.unwrap_or(first) + rows.bytes().len() as u64;
-                drop(ends);
+                let added = rows.bytes().len() as u64;
+                let lengths = tables.lengths.get((limit, part))?.map(|lengths| lengths.value());
+                let (first, end) =
+                    lengths.map_or((added, added), |(first, end)| (first, end + added));
+                tables.lengths.insert((limit, part), (first, end))?;
                 tables.logs.insert((limit, part, end), rows.bytes())?;
                 // Parts grow alike, so each is given its own length to be folded at.
                 if end > 2000 + 3 * first + first * u64::from(part) / u64::from(PARTS)
@@ -115,13 +118,11 @@ impl Disk {
         self.read_part(limit, part, None, Some(0..=u32::MAX))
     }
 
-    pub(crate) fn limits_with_usage(&self) -> Result<Vec<String>, Error> {
+    pub(crate) fn limits_with_usage(&self) -> Result<BTreeSet<String>, Error> {
         self.read(|transaction| {
-            let (logs, mut limits) = (transaction.open_table(LOGS)?, Vec::<String>::new());
-            while let Some(entry) =
-                logs.range((limits.last().map_or("", String::as_str), PARTS, 0)..)?.next()
-            {
-                limits.push(entry?.0.value().0.to_owned());
+            let mut limits = BTreeSet::new();
+            for entry in transaction.open_table(LENGTHS)?.iter()? {
+                limits.insert(entry?.0.value().0.to_owned());
             }
             Ok(limits)
         })
@@ -179,7 +180,11 @@ impl Disk {
 
 impl<'a> Tables<'a> {
     fn open(transaction: &'a WriteTransaction) -> Result<Self, redb::Error> {
-        Ok(Self { logs: transaction.open_table(LOGS)?, earlier: transaction.open_table(EARLIER)? })
+        Ok(Self {
+            logs: transaction.open_table(LOGS)?,
+            lengths: transaction.open_table(LENGTHS)?,
+            earlier: transaction.open_table(EARLIER)?,
+        })
     }
 
     /// Makes `rows`, which are in order, the whole log of a part.
@@ -191,8 +196,12 @@ impl<'a> Tables<'a> {
         self.logs.retain_in(log(limit, part), |_, _| false)?;
         let latest: Rows =
             mark_latest(rows).filter_map(|(row, is_latest)| is_latest.then_some(row)).collect();
-        if !latest.bytes().is_empty() {
-            self.logs.insert((limit, part, latest.bytes().len() as u64), latest.bytes())?;
+        let length = latest.bytes().len() as u64;
+        if length == 0 {
+            self.lengths.remove((limit, part))?;
+        } else {
+            self.lengths.insert((limit, part), (length, length))?;
+            self.logs.insert((limit, part, length), latest.bytes())?;
         }
         Ok(())
     }

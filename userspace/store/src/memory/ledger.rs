@@ -82,7 +82,12 @@ impl Ledger {
     }
 
     pub(crate) fn take_unsaved(&mut self) -> Rows {
-        std::mem::take(&mut self.unsaved).rows
+        // Requests will soon need about as much room again.
+        let Unsaved { rows, offsets } = &mut self.unsaved;
+        let needed = offsets.len();
+        offsets.clear();
+        offsets.shrink_to(2 * needed);
+        rows.take_copy()
     }
 
     /// Takes back counts that could not be saved. Those that have changed since come after them.
