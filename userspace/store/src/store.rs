@@ -4,7 +4,7 @@ mod hand_over;
 mod reports;
 mod upkeep;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, ops::ControlFlow, path::PathBuf, sync::Arc};
 
 use edge_limiter_limits::{Kind, Moment};
 use hand_over::Outbox;
@@ -122,8 +122,8 @@ impl Store {
         };
         // Boxed, so that a decision that needs no waiting has a small future.
         let asking = match fleet.try_decide(charges) {
-            Ok(decision) => return decision,
-            Err(claim) => Box::pin(fleet.decide(claim)),
+            ControlFlow::Break(decision) => return decision,
+            ControlFlow::Continue(claim) => Box::pin(fleet.decide(claim)),
         };
         asking.await
     }

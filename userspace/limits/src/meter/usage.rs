@@ -60,7 +60,6 @@ impl Usage {
     }
 
     #[inline]
-
     pub fn adjust(&mut self, change: i64) {
         let used = add(self.used, change);
         self.overage = match change {
@@ -75,13 +74,11 @@ impl Usage {
     }
 
     #[inline]
-
     pub fn allowance(&self) -> u64 {
         (self.size + self.granted).min(UNLIMITED)
     }
 
     #[inline]
-
     pub fn period(&self) -> Period {
         let moment = |seconds: u32| Moment::from_seconds(seconds.into());
         Period { start: moment(self.start), end: moment(self.end) }

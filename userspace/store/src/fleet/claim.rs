@@ -1,5 +1,7 @@
 //! The part of a decision that a node makes by itself, before and after it asks Redis.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use edge_limiter_limits::{Micros, Moment};
 use smallvec::SmallVec;
 
@@ -43,12 +45,12 @@ impl<'a> Claim<'a> {
         fleet: &Fleet,
         charges: &'a [Charge<'a>],
         is_new: bool,
-    ) -> Result<Decision, Self> {
+    ) -> ControlFlow<Decision, Self> {
         let now = fleet.link.clock().now();
         let parts =
             charges.iter().map(|charge| Part { terms: Terms::of(charge.rule, now), lease: None });
         let mut claim = Self { charges, parts: parts.collect(), not_after: Moment(u64::MAX) };
-        let Some(life) = fleet.node.life else { return Err(claim) };
+        let Some(life) = fleet.node.life else { return Continue(claim) };
         let uptime = fleet.uptime();
         let decision = with_tabs(charges, |tabs| {
             if is_new {
@@ -63,7 +65,7 @@ impl<'a> Claim<'a> {
             }
             decision
         });
-        decision.ok_or(claim)
+        decision.map_or_else(|| Continue(claim), Break)
     }
 
     /// Completes the decision with Redis's answer to what was asked at the uptime `asked`.

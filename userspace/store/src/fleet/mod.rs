@@ -11,6 +11,7 @@ mod tab;
 
 use std::{
     collections::HashMap,
+    ops::ControlFlow,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -78,7 +79,10 @@ impl Fleet {
     }
 
     /// Decides from what this node holds and knows, or says what is left to ask.
-    pub(crate) fn try_decide<'a>(&self, charges: &'a [Charge<'a>]) -> Result<Decision, Claim<'a>> {
+    pub(crate) fn try_decide<'a>(
+        &self,
+        charges: &'a [Charge<'a>],
+    ) -> ControlFlow<Decision, Claim<'a>> {
         Claim::stake(self, charges, true)
     }
 
@@ -105,8 +109,8 @@ impl Fleet {
                 }
             }
             claim = match Claim::stake(self, charges, false) {
-                Ok(decision) => return decision,
-                Err(claim) => claim,
+                ControlFlow::Break(decision) => return decision,
+                ControlFlow::Continue(claim) => claim,
             };
         }
     }

@@ -5,7 +5,7 @@
 //! limiter, which must admit every one.
 
 use std::{
-    ops::Range,
+    ops::{ControlFlow, Range},
     sync::{
         Arc, LazyLock,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -281,8 +281,8 @@ impl World {
         let subjects = subjects(&request);
         let charges = self.scenario.charges(&counters, &subjects, &request);
         let decision = match fleet.try_decide(&charges) {
-            Ok(decision) => decision,
-            Err(claim) => fleet.decide(claim).await,
+            ControlFlow::Break(decision) => decision,
+            ControlFlow::Continue(claim) => fleet.decide(claim).await,
         };
         assert!(
             self.now() - request.arrived <= fleet.node.timeout.into(),
