@@ -21,6 +21,7 @@ use crate::{
 /// A second request with the same fingerprints is refused with a message that names them.
 const LIMITS: &str =
     "limits: {both: {per: [ja3, ja4], rate: 1/day}, wide: {per: ip, rate: 100/day}}";
+const LOG: &str = "telemetry: {access_log: stdout}";
 const ASKS_AGAIN: &str = "<body><script>
 const request = new XMLHttpRequest();
 request.open('GET', '/', false);
@@ -127,17 +128,15 @@ fn short_hash(text: &str) -> String {
 
 #[test]
 fn fingerprints_match_tsharks_for_curl_chromium_and_rustls() -> Result<()> {
-    let (gateway, authority) = secured(&format!("{LISTENER}\n{LIMITS}"))?;
+    let (gateway, authority) = secured(&format!("{LISTENER}\n{LIMITS}\n{LOG}"))?;
     let (port, hellos) = relay(gateway.address())?;
     let check = |client: &str, refusal: String| {
         let expected: Vec<_> =
             hellos.try_iter().map(|hello| fingerprints(&gateway, &hello)).collect::<Result<_>>()?;
         let named = |print: &String| print.len() >= 32 && refusal.contains(print);
-        assert!(
-            expected.iter().any(|both| both.iter().all(named)),
-            "{client}: {expected:?} {refusal}"
-        );
-        anyhow::Ok(())
+        let found = expected.iter().find(|both| both.iter().all(named));
+        let Some([ja3, ja4]) = found else { panic!("{client}: {expected:?} {refusal}") };
+        gateway.wait_for_log(&format!(r#""ja3":"{ja3}","ja4":"{ja4}""#))
     };
 
     for options in ["--http2 localhost", "--http1.1 127.0.0.1", "--no-alpn --tls-max 1.2 localhost"]

@@ -37,6 +37,12 @@ impl Lines {
         let mut line = Members(&mut self.text);
         line.text("id", exchange.id.as_str());
         line.address("address", exchange.client.address);
+        if let Some(names) =
+            exchange.connection.tls.as_ref().and_then(|tls| tls.fingerprints.as_ref())
+        {
+            line.text("ja3", &names.ja3);
+            line.text("ja4", &names.ja4);
+        }
         line.text("method", exchange.method.as_str());
         line.some_text("host", exchange.notes.host.as_ref().and_then(|host| host.to_str().ok()));
         line.text("path", exchange.uri.path());
