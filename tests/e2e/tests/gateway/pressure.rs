@@ -52,6 +52,30 @@ fn a_head_past_the_limit_gets_431() -> Result<()> {
     Ok(())
 }
 
+/// A connection gives up its buffers between requests, and must lose no byte by it.
+#[test]
+fn a_connection_that_rests_carries_on_where_it_was() -> Result<()> {
+    let gateway = Gateway::start("")?;
+    let mut socket = gateway.client().socket()?;
+    let long = format!(
+        "GET /4 HTTP/1.1\r\nHost: a\r\nX: {}\r\nConnection: close\r\n\r\n",
+        "x".repeat(20_000)
+    );
+    let pieces = [
+        "POST /1 HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nhi",
+        "GET /2 HTTP/1.1\r\nHost: a\r\n\r\nGET /3 HT",
+        "TP/1.1\r\nHost: a\r\n\r\n",
+        &long,
+    ];
+    for piece in pieces {
+        socket.write_all(piece.as_bytes())?;
+        thread::sleep(std::time::Duration::from_millis(500));
+    }
+    let replies = String::from_utf8(until_closed(socket)?)?;
+    assert_eq!((replies.matches("HTTP/1.1 200 OK").count(), gateway.api.requests()), (4, 4));
+    Ok(())
+}
+
 #[test]
 fn a_slow_or_idle_client_is_closed() -> Result<()> {
     let gateway = listening("timeout: 500ms, idle_timeout: 1s")?;
@@ -155,7 +179,7 @@ fn a_storm_of_http2_resets_does_not_hold_up_a_normal_client() -> Result<()> {
     };
     let storm =
         [http2_preface(), (0..5000).flat_map(|n| reset(2 * n + 1)).flatten().collect()].concat();
-    let (client, before) = (gateway.client(), Usage::of(gateway.pid())?.memory);
+    let (client, before) = (gateway.client(), Usage::of(gateway.pid())?.heap);
     let mut normal_requests = 0;
     thread::scope(|scope| {
         let storming = scope.spawn(|| {
@@ -174,7 +198,7 @@ fn a_storm_of_http2_resets_does_not_hold_up_a_normal_client() -> Result<()> {
     })?;
     let reached_the_api = gateway.api.requests() - normal_requests;
     assert!(reached_the_api < 20_000, "{reached_the_api} of 200,000 were forwarded");
-    assert!(Usage::of(gateway.pid())?.memory < before + (128 << 20));
+    assert!(Usage::of(gateway.pid())?.heap < before + (128 << 20));
     Ok(())
 }
 

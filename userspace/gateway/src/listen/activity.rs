@@ -4,13 +4,16 @@
 
 use std::{
     cell::{Cell, RefCell},
+    future::poll_fn,
     io::{self, IoSlice},
+    mem::MaybeUninit,
     pin::Pin,
     rc::Rc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
+use bytes::Bytes;
 use edge_limiter_config::Listener;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -46,6 +49,8 @@ enum Waiting {
 pub(super) struct Watched {
     pub(super) transport: Transport,
     pub(super) activity: Rc<Activity>,
+    /// Read already, and to be read again first.
+    pub(super) unread: Bytes,
 }
 
 impl Activity {
@@ -97,6 +102,14 @@ impl Activity {
         !self.is_idle() || self.stalled.get().is_some()
     }
 
+    /// Since when nothing has been asked, read or left to write.
+    pub(super) fn quiet_since(&self) -> Option<Instant> {
+        match self.waiting.get() {
+            Waiting::ForRequest(since) if !self.is_busy() => Some(since),
+            _ => None,
+        }
+    }
+
     /// When to look again, or `None` if the client has taken too long.
     pub(super) fn next_check(&self, settings: &Listener) -> Option<Instant> {
         let (timeout, idle_timeout) =
@@ -132,6 +145,22 @@ impl Activity {
     }
 }
 
+impl Watched {
+    /// Waits with no buffer. Returns whether there is something to read, and not the end.
+    pub(super) async fn wait_for_bytes(&mut self) -> io::Result<bool> {
+        poll_fn(|cx| {
+            if self.unread.is_empty() {
+                let mut space = [MaybeUninit::uninit(); 4096];
+                let mut buffer = ReadBuf::uninit(&mut space);
+                ready!(Pin::new(&mut self.transport).poll_read(cx, &mut buffer))?;
+                self.unread = Bytes::copy_from_slice(buffer.filled());
+            }
+            Poll::Ready(Ok(!self.unread.is_empty()))
+        })
+        .await
+    }
+}
+
 impl AsyncRead for Watched {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -139,7 +168,13 @@ impl AsyncRead for Watched {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        let result = Pin::new(&mut self.transport).poll_read(cx, buffer);
+        let result = match self.unread.len().min(buffer.remaining()) {
+            0 => Pin::new(&mut self.transport).poll_read(cx, buffer),
+            length => {
+                buffer.put_slice(&self.unread.split_to(length));
+                Poll::Ready(Ok(()))
+            }
+        };
         if let bytes @ [_, ..] = &buffer.filled()[before..] {
             self.activity.note_read(bytes);
         }

@@ -1,29 +1,11 @@
 //! One client connection, from its first byte to its close.
 
-use std::{
-    cell::Cell,
-    future::poll_fn,
-    io,
-    net::IpAddr,
-    pin::{Pin, pin},
-    rc::Rc,
-    sync::Arc,
-    task::Poll,
-    time::Duration,
-};
+use std::{cell::Cell, future::poll_fn, io, net::IpAddr, pin::pin, rc::Rc, sync::Arc, task::Poll};
 
 use edge_limiter_config::Scheme;
 use edge_limiter_limits::Source;
 
-use hyper::{
-    server::conn::{http1, http2},
-    service::service_fn,
-};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::{net::TcpStream, time::Instant};
 
 use super::{
     Entrance, Tunnel,
@@ -31,17 +13,13 @@ use super::{
     activity::{Activity, Watched},
     doors::Door,
     greeting::{self, Greeting, TlsFacts},
+    protocols::{LAST_CALL, serve_http1, serve_http2},
 };
 use crate::{
-    request::{self, Client},
-    transport::{BUFFER_BYTES, Socket, ThisThread},
+    request::Client,
+    transport::Socket,
     worker::{Phase, Worker},
 };
-
-/// How long the rest of a refused upload is read and thrown away.
-const LINGER: Duration = Duration::from_secs(5);
-/// How long a connection that has sent no request yet may hold up a shutdown.
-const LAST_CALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection {
     pub(crate) worker: Rc<Worker>,
@@ -151,102 +129,12 @@ async fn open(
         is_one_too_many,
         tunnel: Cell::new(None),
     };
-    Ok((connection.into(), Watched { transport, activity }, is_http2))
-}
-
-async fn serve_http1(connection: Rc<Connection>, door: &Door, watched: Watched) -> io::Result<()> {
-    let max_header = connection.entrance.settings.max_header.0 as usize;
-    let mut builder = http1::Builder::new();
-    builder
-        .header_read_timeout(None)
-        .max_header_size(max_header)
-        .max_buf_size(BUFFER_BYTES.max(max_header));
-    let mut http = builder.serve_connection(
-        TokioIo::new(watched),
-        service_fn(|request| request::handle(&connection, request)),
-    );
-    let result = connection
-        .supervise(door, Pin::new(&mut http), http1::Connection::graceful_shutdown)
-        .await?;
-
-    let http1::Parts { io, read_buf, .. } = http.into_parts();
-    let mut watched = io.into_inner();
-    if let Some(tunnel) = connection.tunnel.take() {
-        return Box::pin(tunnel.run(watched, read_buf)).await;
-    }
-    // Closing with bytes unread resets the connection, and the client may lose the reply.
-    let is_closing = connection.worker.phase.get() >= Phase::Draining;
-    if connection.activity.had_body.get() && !is_closing
-        || result.as_ref().is_err_and(hyper::Error::is_parse)
-    {
-        drop(
-            Box::pin(timeout(LINGER, tokio::io::copy(&mut watched, &mut tokio::io::sink()))).await,
-        );
-    }
-    result.map_err(io::Error::other)
-}
-
-async fn serve_http2(connection: Rc<Connection>, door: &Door, watched: Watched) -> io::Result<()> {
-    let settings = &connection.entrance.settings;
-    let mut builder = http2::Builder::new(ThisThread);
-    builder
-        .timer(TokioTimer::new())
-        .max_concurrent_streams(settings.max_streams.get())
-        .max_header_list_size(settings.max_header.0 as u32)
-        .max_send_buf_size(BUFFER_BYTES);
-    let for_requests = connection.clone();
-    let service = service_fn(move |request| request::handle(&for_requests, request));
-    let http = pin!(builder.serve_connection(TokioIo::new(watched), service));
-    connection
-        .supervise(door, http, http2::Connection::graceful_shutdown)
-        .await?
-        .map_err(io::Error::other)
+    Ok((connection.into(), Watched { transport, activity, unread: Default::default() }, is_http2))
 }
 
 impl Connection {
     pub(crate) fn scheme(&self) -> Scheme {
         if self.tls.is_some() { Scheme::Https } else { Scheme::Http }
-    }
-
-    /// Runs hyper's side of the connection, until it ends or the client takes too long.
-    async fn supervise<F: Future>(
-        &self,
-        door: &Door,
-        mut http: Pin<&mut F>,
-        wind_down: fn(Pin<&mut F>),
-    ) -> io::Result<F::Output> {
-        let (settings, activity) = (&self.entrance.settings, &self.activity);
-        let mut timer =
-            pin!(sleep_until(activity.next_check(settings).unwrap_or_else(Instant::now)));
-        let (mut is_winding_down, mut last_call) = (false, None);
-        poll_fn(|cx| {
-            loop {
-                if let Poll::Ready(result) = http.as_mut().poll(cx) {
-                    return Poll::Ready(Ok(result));
-                }
-                let must_end = self.worker.phase.get() >= Phase::Draining
-                    || door.is_closed()
-                    || self.is_one_too_many;
-                if must_end && !is_winding_down && activity.has_served.get() {
-                    is_winding_down = true;
-                    wind_down(http.as_mut());
-                    continue;
-                }
-                // A client that has nothing in flight may never answer a GOAWAY, or finish a head.
-                if must_end && activity.is_idle() && last_call.is_none() {
-                    let deadline = *last_call.insert(Instant::now() + LAST_CALL);
-                    timer.as_mut().reset(deadline);
-                }
-                std::task::ready!(timer.as_mut().poll(cx));
-                match activity.next_check(settings) {
-                    Some(next) if last_call.take().is_none() || activity.is_busy() => {
-                        timer.as_mut().reset(next)
-                    }
-                    _ => return Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
-                }
-            }
-        })
-        .await
     }
 }
 

@@ -7,6 +7,7 @@ mod doors;
 mod fingerprint;
 mod framing;
 mod greeting;
+mod protocols;
 mod tunnel;
 
 pub(crate) use accept::{Acceptors, Arrival, Colleague};

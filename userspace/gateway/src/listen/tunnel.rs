@@ -2,8 +2,6 @@
 
 use std::{io, pin::pin, time::Duration};
 
-use bytes::Bytes;
-
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::activity::Watched;
@@ -16,14 +14,11 @@ pub(crate) struct Tunnel {
 }
 
 impl Tunnel {
-    /// `early` is what the client sent before it had the reply.
-    pub(super) async fn run(self, mut client: Watched, early: Bytes) -> io::Result<()> {
+    pub(super) async fn run(self, mut client: Watched) -> io::Result<()> {
         let Self { mut download, exchange: _exchange } = self;
         let (mut upstream, eager) = download.take_tunnel().ok_or(io::ErrorKind::Unsupported)?;
         let activity = client.activity.clone();
         let mut copying = pin!(async {
-            upstream.write_all(&early).await?;
-            upstream.flush().await?;
             client.write_all(&eager).await?;
             client.flush().await?;
             copy_bidirectional(&mut client, &mut upstream).await.map(drop)

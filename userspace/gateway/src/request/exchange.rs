@@ -161,8 +161,13 @@ impl Exchange {
     /// Sees each request once, when it is over.
     fn observe(&self) {
         tracing::debug!(
-id = self.id.as_str(), client = %self.client.address, route = self.resolved_route().map(|route| route.name.as_str()),
-status = self.status.map(|status| status.as_u16()), bytes = self.bytes_sent, "{} {}", self.method, self.uri.path());
+            "{} {} {} from {}: {}",
+            self.id.as_str(),
+            self.method,
+            self.uri.path(),
+            self.client.address,
+            self.status.as_ref().map_or("the client left", StatusCode::as_str),
+        );
         observe::note_end(self);
         let tally = &self.worker().tally;
         tally.requests.raise();

@@ -43,13 +43,13 @@ type Handling = Pin<Box<dyn Future<Output = Result<Response<Reply>, Infallible>>
 pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) -> Handling {
     let mut exchange = Exchange::begin(connection, &request);
     let commitment = exchange.commitment.clone();
+    let (mut head, body) = request.into_parts();
     let handling = Box::pin(async move {
-        let (head, body) = request.into_parts();
-        let response = match phases(&mut exchange, head, body).await {
+        let response = match phases(&mut exchange, &mut head, body).await {
             Ok(response) => response,
             Err(refusal) => {
                 if let Some((hold, _seat)) = abuse::note_refusal(&exchange, &refusal) {
-                    tokio::time::sleep(hold.into()).await;
+                    Box::pin(tokio::time::sleep(hold.into())).await;
                 }
                 exchange.refuse(refusal)
             }
@@ -64,29 +64,29 @@ pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) ->
 
 async fn phases(
     exchange: &mut Exchange,
-    mut head: Parts,
+    head: &mut Parts,
     body: Incoming,
 ) -> Result<Response<Content>, Refusal> {
     let terms = exchange.terms.clone();
-    normalise::normalise(&mut head, exchange.stated_length)?;
+    normalise::normalise(head, exchange.stated_length)?;
     if exchange.connection.entrance.settings.health.as_deref() == Some(head.uri.path()) {
         return health(exchange);
     }
 
-    observe::note_head(exchange, &mut head);
-    let preflight = cors::preflight_method(&head);
+    observe::note_head(exchange, head);
+    let preflight = cors::preflight_method(head);
     let method = preflight.as_ref().unwrap_or(&head.method);
     let (router, scheme) =
-        (&terms.site.setup.router, relocate::scheme_seen_by_client(exchange, &head));
-    let found = router.find(scheme, method, &head);
+        (&terms.site.setup.router, relocate::scheme_seen_by_client(exchange, head));
+    let found = router.find(scheme, method, head);
     // Even a caller who is turned away at once gets the route's CORS headers, to read why.
     exchange.route = found.as_ref().ok().map(|found| found.route);
     screen(exchange)?;
     let found = match found? {
         found if preflight.is_none() => found,
         found => match &terms.site.routes[found.route].cors {
-            Some(cors) => return cors::answer_preflight(cors, &head),
-            None => router.find(scheme, &head.method, &head)?,
+            Some(cors) => return cors::answer_preflight(cors, head),
+            None => router.find(scheme, &head.method, head)?,
         },
     };
     exchange.route = Some(found.route);
@@ -100,7 +100,7 @@ async fn phases(
         Box::pin(upload.read_whole(exchange.connection.entrance.settings.timeout)).await?;
     }
     let upstream = route.upstream(|sticky| exchange.subject_for(sticky).digest);
-    let admitted = admission::admit(exchange, route, &head, upload.whole(), upstream).await;
+    let admitted = admission::admit(exchange, route, head, upload.whole(), upstream).await;
     observe::note_decision(exchange, admitted.is_ok());
     admitted?;
     abuse::note_served(exchange);
@@ -108,18 +108,25 @@ async fn phases(
     match (upstream, &route.settings.redirect) {
         (Some(upstream), _) => match (&route.settings.idempotency, &route.grpc) {
             (Some(keys), _) if idempotency::applies(keys, exchange) => {
-                Box::pin(idempotency::guard(exchange, route, keys, upstream, head, upload)).await
+                Box::pin(idempotency::guard(exchange, route, keys, upstream, taken(head), upload))
+                    .await
             }
             (_, Some(grpc)) => {
-                Box::pin(transcode::call(exchange, route, grpc, upstream, head, upload)).await
+                Box::pin(transcode::call(exchange, route, grpc, upstream, taken(head), upload))
+                    .await
             }
-            _ => forward::forward(exchange, route, upstream, &mut head, &mut upload).await,
+            _ => forward::forward(exchange, route, upstream, head, &mut upload).await,
         },
-        (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, &head),
+        (None, Some(redirect)) => relocate::redirect(exchange, route, redirect, head),
         _ if route.settings.show_usage => Box::pin(own_usage::show(exchange)).await,
         _ if let Some(fixed) = &route.settings.reply => Ok(Content::fixed(fixed)),
-        (None, None) => Box::pin(aggregate::gather(exchange, route, head)).await,
+        (None, None) => Box::pin(aggregate::gather(exchange, route, taken(head))).await,
     }
+}
+
+/// The phases only borrow the head, since each move of it makes every request's future larger.
+fn taken(head: &mut Parts) -> Parts {
+    std::mem::replace(head, Request::new(()).into_parts().0)
 }
 
 fn health(exchange: &Exchange) -> Result<Response<Content>, Refusal> {
