@@ -94,6 +94,8 @@ pub struct Usage {
     pub cpu: Duration,
     /// Bytes in memory, with pages that processes share divided among them.
     pub memory: u64,
+    /// The part that is no file's. The rest moves as other processes start and end.
+    pub heap: u64,
     pub descriptors: usize,
 }
 
@@ -101,9 +103,13 @@ impl Usage {
     pub fn of(pid: u32) -> Result<Self> {
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let pages = fs::read_to_string(folder.join("smaps_rollup"))?;
-        let share = pages.lines().find_map(|line| line.strip_prefix("Pss:")).context("no Pss")?;
+        let bytes = |name: &str| {
+            let line = pages.lines().find_map(|line| line.strip_prefix(name));
+            first_number(line.unwrap_or_default()).map(|kibibytes| kibibytes * 1024)
+        };
         let mut usage = Self {
-            memory: first_number(share)? * 1024,
+            memory: bytes("Pss:")?,
+            heap: bytes("Pss_Anon:")?,
             descriptors: fs::read_dir(folder.join("fd"))?.count(),
             ..Self::default()
         };
@@ -127,6 +133,7 @@ impl std::ops::Add for Usage {
         Self {
             cpu: self.cpu + other.cpu,
             memory: self.memory + other.memory,
+            heap: self.heap + other.heap,
             descriptors: self.descriptors + other.descriptors,
         }
     }

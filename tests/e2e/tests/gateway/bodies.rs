@@ -144,9 +144,9 @@ fn five_gigabytes_each_way_take_constant_memory() -> Result<()> {
     const MEGABYTES: u64 = 5000;
     let gateway = Gateway::start("")?;
     gateway.client().get("/?bytes=10000000")?;
-    let bound = Usage::of(gateway.pid())?.memory + (32 << 20);
+    let bound = Usage::of(gateway.pid())?.heap + (32 << 20);
     let check = || {
-        let memory = Usage::of(gateway.pid())?.memory;
+        let memory = Usage::of(gateway.pid())?.heap;
         anyhow::ensure!(memory < bound, "it holds {memory} bytes");
         Ok(())
     };
