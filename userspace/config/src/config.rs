@@ -113,7 +113,8 @@ impl Config {
     pub fn parse(text: &str, folder: &Path, flags: Flags) -> Result<Self, Problem> {
         let budget = serde_saphyr::budget! { max_nodes: 4_000_000, max_events: 8_000_000 };
         let document: Option<Document> =
-            serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget })?;
+            serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget })
+                .map_err(|error| Problem::from(error).or_invisible_cause(text))?;
         let mut config = document.unwrap_or_default().with(flags).into_config()?;
         config.state_dir = config.state_dir.map(|path| folder.join(path));
         config.telemetry.resolve_paths(folder);

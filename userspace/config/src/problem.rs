@@ -29,6 +29,23 @@ impl Problem {
         Self { file: None, line: None, message: message.into() }
     }
 
+    /// Text copied from a web page may have spaces that YAML does not take for spaces. The parser
+    /// then complains of something else, often on another line.
+    pub(crate) fn or_invisible_cause(self, text: &str) -> Self {
+        let is_in_syntax = |line: &str| {
+            line.split(['#', '"', '\''])
+                .next()
+                .is_some_and(|syntax| syntax.contains(['\u{a0}', '\u{200b}']))
+        };
+        match (1..).zip(text.lines()).find(|(_, line)| is_in_syntax(line)) {
+            None => self,
+            Some((line, _)) => Self {
+                line: Some(line),
+                ..Self::new("this line has a no-break or zero-width space; type its spaces again")
+            },
+        }
+    }
+
     /// Names the file, unless the problem is in another one.
     pub(crate) fn in_file(self, path: &Path) -> Self {
         Self { file: self.file.or_else(|| Some(path.to_owned())), ..self }
@@ -68,7 +85,7 @@ impl From<YamlError> for Problem {
                 format!("`{field}` is missing here; add it")
             }
             YamlError::InvalidScalar { ty, .. } if ty.starts_with('u') => {
-                "this must be a whole number within range, with no sign, separators or unit"
+                "this must be a whole number within range, with no quotes, sign, separators or unit"
                     .to_owned()
             }
             other => {

@@ -38,7 +38,9 @@ pub(crate) struct Escalation {
 impl Escalation {
     pub(crate) fn new() -> (Self, mpsc::Receiver<Event>) {
         let (events, receiver) = mpsc::channel(EVENTS_WAITING);
-        let (addresses, size, doubtful_until, held) = Default::default();
+        let (size, doubtful_until, held) = Default::default();
+        // Pruning locks a shard at a time, so small ones keep requests from waiting on it.
+        let addresses = Map::with_hasher_and_shard_amount(Default::default(), 512);
         (Self { addresses, size, doubtful_until, held, events }, receiver)
     }
 
