@@ -1,6 +1,8 @@
 //! Checks JSON that is passed on as it is. A parser would build what nobody reads, and
 //! `serde_json` skips a value without minding its depth.
 
+use std::borrow::Cow;
+
 /// The deepest nesting of arrays and objects, in requests and in replies.
 pub(crate) const DEEPEST: u32 = 100;
 
@@ -16,15 +18,29 @@ pub(crate) enum Flaw {
 pub(crate) fn checked(bytes: &[u8]) -> Result<&str, Flaw> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let text = str::from_utf8(bytes).map_err(|error| Flaw::Invalid(error.valid_up_to()))?;
-    let mut cursor = Cursor { bytes, at: 0 };
-    cursor.document()?;
+    let mut cursor = Cursor::new(bytes);
+    cursor.value()?;
+    cursor.token();
+    cursor.require(cursor.at > bytes.len())?;
     Ok(text.trim_ascii())
 }
 
 /// Appends `text` as a JSON string.
 pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
-    // Writing a string to a vector cannot fail.
-    drop(serde_json::to_writer(out, text));
+    // With no early exit, this looks at many bytes at once.
+    let is_special = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
+    if text.bytes().fold(false, |so_far, byte| so_far | is_special(byte)) {
+        // Writing a string to a vector cannot fail.
+        return drop(serde_json::to_writer(out, text));
+    }
+    write_plain_string(out, text);
+}
+
+/// For text that needs no escapes.
+pub(crate) fn write_plain_string(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 /// Ends an array or an object whose entries were each written with a comma after them.
@@ -33,13 +49,56 @@ pub(crate) fn close(out: &mut Vec<u8>, bracket: u8) {
     out.push(bracket);
 }
 
-struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,
 }
 
+/// For walking through JSON that has been [`checked`].
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0 }
+    }
+
+    /// Moves to the next entry of an array or object, or else past its end.
+    pub(crate) fn next_entry(&mut self) -> bool {
+        match self.token() {
+            b',' => true,
+            b']' | b'}' | 0 => false,
+            _ => {
+                self.at -= 1;
+                true
+            }
+        }
+    }
+
+    /// Without its quotes and escapes.
+    pub(crate) fn take_name(&mut self) -> Cow<'a, [u8]> {
+        let quoted = self.take_value();
+        self.token();
+        match quoted {
+            [_, name @ .., _] if !name.contains(&b'\\') => name.into(),
+            _ => serde_json::from_slice::<String>(quoted).unwrap_or_default().into_bytes().into(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_value(&mut self) -> &'a [u8] {
+        let is_string = self.skip_token(b'"');
+        let start = self.at - usize::from(is_string);
+        let _checked_before = if is_string { self.string() } else { self.value() };
+        self.bytes.get(start..self.at).unwrap_or_default()
+    }
+
+    pub(crate) fn skip_token(&mut self, wanted: u8) -> bool {
+        let is_wanted = self.token() == wanted;
+        self.at -= usize::from(!is_wanted);
+        is_wanted
+    }
+}
+
 impl Cursor<'_> {
-    fn document(&mut self) -> Result<(), Flaw> {
+    fn value(&mut self) -> Result<(), Flaw> {
         // A bit for each open bracket, set for an object, with the innermost lowest.
         let (mut open, mut depth) = (0_u128, 0);
         loop {
@@ -62,8 +121,10 @@ impl Cursor<'_> {
                 first => self.number(first)?,
             }
             loop {
+                if depth == 0 {
+                    return Ok(());
+                }
                 match (self.token(), open & 1 == 1) {
-                    _ if depth == 0 => return self.require(self.at > self.bytes.len()),
                     (b',', true) => break self.name()?,
                     (b',', false) => break,
                     (b'}', true) | (b']', false) => (open, depth) = (open >> 1, depth - 1),
@@ -154,12 +215,6 @@ impl Cursor<'_> {
                 byte => return byte,
             }
         }
-    }
-
-    fn skip_token(&mut self, wanted: u8) -> bool {
-        let is_wanted = self.token() == wanted;
-        self.at -= usize::from(!is_wanted);
-        is_wanted
     }
 
     fn skip(&mut self, wanted: u8) -> bool {

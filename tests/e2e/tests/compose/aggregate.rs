@@ -50,6 +50,7 @@ fn the_parts_are_fetched_at_once_as_the_caller_and_count_as_one_request() -> Res
     let reply = call.finish()?;
     assert_eq!((reply.status, reply.number("ratelimit-remaining")?), (200, 4));
     assert_eq!(reply.header("x-missing-parts"), None);
+    assert_eq!(reply.header("cache-control"), Some("no-store"));
     let document = reply.json()?;
     assert_eq!(document.as_object().map(|members| members.len()), Some(3));
     for (name, target) in [
@@ -107,7 +108,7 @@ fn a_dead_optional_part_is_marked_and_a_dead_required_one_is_a_502() -> Result<(
         json!({"price": 12, "reviews": null, "slow": [1], "page": null, "gone": null, "_missing": missing})
     );
     assert_eq!(reply.header("x-missing-parts"), Some("reviews, slow, page, gone"));
-    assert_eq!((reply.status, reply.header("cache-control")), (200, Some("no-store")));
+    assert_eq!(reply.status, 200);
 
     let reply = client.get("/whole")?;
     assert_eq!((reply.status, &*reply.error("code")), (502, "upstream_unreachable"));

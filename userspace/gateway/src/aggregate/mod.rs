@@ -66,6 +66,8 @@ fn assemble(parts: &[Part], fetched: &[Fetched]) -> Response<Content> {
 
     let mut headers = HeaderMap::with_capacity(8);
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    // The parts' own rules for caches are dropped, and any of them may be private.
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     let missing: Vec<_> = (parts.iter().zip(fetched))
         .filter_map(|(part, fetched)| Some((part.name.as_str(), fetched.as_ref().err()?)))
         .collect();
@@ -76,7 +78,6 @@ fn assemble(parts: &[Part], fetched: &[Fetched]) -> Response<Content> {
         write_member(&mut body, Aggregate::MISSING, reasons.as_bytes());
         let names: Vec<_> = missing.iter().map(|&(name, _)| name).collect();
         headers.extend(names.join(", ").try_into().ok().map(|names| (MISSING_PARTS, names)));
-        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
     json::close(&mut body, b'}');
     body.push(b'\n');

@@ -74,7 +74,7 @@ impl Part {
             return Ok(value);
         }
         let mut shaped = Vec::new();
-        shape::write(&mut shaped, shape, str::from_utf8(&value).unwrap_or("null"));
+        shape::write(&mut shaped, shape, &value);
         Ok(shaped.into())
     }
 

@@ -10,7 +10,7 @@ use super::{
     wire::{self, Layout, Malformed, Raw},
 };
 use crate::{
-    json::{self, DEEPEST},
+    json::{self, DEEPEST, write_plain_string as quoted},
     upstream::BodyError,
 };
 
@@ -205,11 +205,4 @@ fn float(out: &mut Vec<u8>, value: impl Into<f64> + Copy + serde::Serialize) -> 
         _ => serde_json::to_writer(out, &value)?,
     }
     Ok(())
-}
-
-/// For text that needs no escapes.
-fn quoted(out: &mut Vec<u8>, text: &str) {
-    out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
 }
