@@ -18,8 +18,8 @@ pub(crate) struct Nginx<'a> {
 const PROXY: &str =
     "proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection '';";
 
-/// A small file leaves with its head, and a POST gets the file too.
-const FILES: &str = "sendfile off; output_buffers 1 1m; error_page 405 =200 $uri;";
+/// A small file leaves with its head.
+const FILES: &str = "sendfile off; output_buffers 1 1m;";
 
 impl Bench {
     /// A `location` that names the upstream `api` itself replaces the usual `proxy_pass`.

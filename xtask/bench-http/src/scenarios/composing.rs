@@ -1,14 +1,16 @@
 //! Aggregates, JSON to gRPC and idempotency keys, each beside a request that is only proxied.
 
 use anyhow::{Result, ensure};
-use edge_limiter_testbed::http::{Client, Server, Site, grpc_echo};
+use edge_limiter_testbed::http::{Client, Server, Site, grpc_echo, whole};
+use http_body_util::BodyExt;
+use hyper::{Request, Response, body::Incoming};
 use serde_json::{Value, json};
 
 use super::policy::LUA_MODULES;
 use crate::{
     bench::Bench,
     load::Wrk,
-    peers::{Contender, Nginx},
+    peers::{Contender, Door, Nginx},
 };
 
 const SIZES: [(&str, usize); 2] = [("1 KB", 1000), ("1 MB", 1_000_000)];
@@ -75,6 +77,9 @@ pub(super) fn aggregate(bench: &Bench) -> Result<()> {
 
 pub(super) fn transcode(bench: &Bench) -> Result<()> {
     let service = Server::start(Site::default(), grpc_echo)?;
+    let echo = Server::start(Site::default(), async |request: Request<Incoming>| {
+        Ok(Response::new(whole(request.into_body().collect().await?.to_bytes())))
+    })?;
     let sections = format!(
         "upstreams: {{api: {{endpoints: '{}', protos: '{}'}}}}\n\
          routes: {{all: {{upstream: api, grpc: Echo/Once}}}}",
@@ -85,7 +90,11 @@ pub(super) fn transcode(bench: &Bench) -> Result<()> {
         let (order, name) = (order(bytes), format!("/order-{bytes}.json"));
         let file = bench.write(&name[1..], order.to_string())?;
         let contenders = [
-            bench.edge("one proxied request", bench.door(), "")?,
+            bench.edge(
+                "one proxied request",
+                Door { upstream: echo.address(), ..bench.door() },
+                "",
+            )?,
             bench.edge("JSON to gRPC", bench.door(), &sections)?,
         ];
         for contender in &contenders {
