@@ -5,6 +5,7 @@
 mod contract;
 mod disk;
 mod formats;
+mod idempotency;
 mod leases;
 mod limits;
 mod model;
