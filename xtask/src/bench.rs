@@ -6,6 +6,7 @@ use xshell::Shell;
 use crate::host::{self, Tool};
 
 const HTTP_PEERS: &[Tool] = &[
+    ("goaccess", "goaccess"),
     ("h2load", "nghttp2-client"),
     ("haproxy", "haproxy"),
     ("nginx", "nginx"),

@@ -4,6 +4,7 @@ mod bench;
 mod ebpf;
 mod host;
 mod oldest_kernel;
+mod package;
 mod run;
 mod test;
 
@@ -22,6 +23,7 @@ Usage: cargo xtask COMMAND
   test-oldest-kernel        Run the filter's tests on Linux 6.1 under QEMU
   lint                      Check formatting and run clippy, on the XDP program too
   ebpf [--check]            Rebuild the BPF objects, or check that they match their sources
+  package                   Make a .deb in target/package
   bench [packets|http]      Measure against the usual designs
 ";
 
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         ("lint", []) => test::lint(&shell),
         ("ebpf", []) => ebpf::rebuild(&shell),
         ("ebpf", [flag]) if flag == "--check" => ebpf::check(&shell),
+        ("package", []) => package::package(&shell),
         ("bench", _) => bench::bench(&shell, rest),
         ("help" | "--help" | "-h", _) => {
             print!("{USAGE}");

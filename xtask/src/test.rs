@@ -16,10 +16,12 @@ const TOOLS: &[Tool] = &[
     ("nft", "nftables"),
     ("promtool", "prometheus"),
     ("redis-server", "redis-server"),
+    ("systemd-analyze", "systemd"),
     ("tshark", "tshark"),
     ("/usr/lib/python3/dist-packages/jsonschema/__init__.py", "python3-jsonschema"),
     ("/usr/lib/python3/dist-packages/urllib3/__init__.py", "python3-urllib3"),
     ("/usr/lib/python3/dist-packages/websockets/__init__.py", "python3-websockets"),
+    ("/usr/lib/python3/dist-packages/yaml/__init__.py", "python3-yaml"),
 ];
 
 /// Cargo builds as the calling user; only the test executables run as root.

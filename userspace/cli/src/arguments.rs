@@ -96,6 +96,17 @@ pub(crate) enum Action {
         #[arg(long = "iface", value_name = "NAME")]
         interfaces: Vec<String>,
     },
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man {
+        folder: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]

@@ -5,6 +5,7 @@ mod backup;
 mod caller;
 mod check;
 mod client;
+mod generate;
 mod import;
 mod init;
 mod replay;
@@ -79,6 +80,9 @@ fn act(Arguments { action, common }: Arguments) -> Result<()> {
         Action::State(StateAction::Export { file }) => backup::export(&common, file.as_deref()),
         Action::State(StateAction::Import { file }) => backup::import(&common, file.as_deref()),
         Action::Import(format) => import::import(&common, format),
+        Action::Schema => generate::schema(),
+        Action::Completions { shell } => generate::completions(shell),
+        Action::Man { folder } => generate::man(&folder),
         Action::Detach { interfaces } => rescue::detach(&common, &interfaces),
     }
 }

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Located, Problem, Secret, listener::socket_address};
 
 /// The admin API, the metrics and the dashboard, over TCP.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Admin {
     #[serde(deserialize_with = "socket_address")]

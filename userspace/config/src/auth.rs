@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use edge_limiter_limits::Micros;
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Located, Problem, Secret, shapes::one_or_many, units::header_name};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
     pub jwt: Vec<Located<Issuer>>,
@@ -18,7 +19,7 @@ pub struct Auth {
 }
 
 /// OAuth 2.0 token introspection (RFC 7662), for bearer tokens that no `jwt` entry claims.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Introspection {
     pub url: String,
@@ -34,11 +35,11 @@ pub struct Introspection {
 }
 
 /// Makes a verified certificate a credential: its common name is the user, its organisation the org.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClientCertificates {}
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Issuer {
     /// The `iss` that tokens must have.
@@ -63,7 +64,7 @@ pub enum KeySource<'a> {
     Discovery(&'a str),
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Claims {
     pub user: Claim,
@@ -72,14 +73,15 @@ pub struct Claims {
 }
 
 /// The keys that lead to a claim. A string is one key, dots and all.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Claim(#[serde(deserialize_with = "one_or_many")] pub Vec<String>);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApiKeys {
     #[serde(deserialize_with = "header_name")]
+    #[schemars(with = "String")]
     pub header: HeaderName,
 }
 

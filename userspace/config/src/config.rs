@@ -10,6 +10,7 @@ use std::{
 
 use edge_limiter_limits::{Limit, Rate, escalation};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -62,7 +63,7 @@ pub struct Flags {
     pub limit: Option<Rate>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HeaderSet {
     /// `X-RateLimit-*`, with the reset as seconds since the Unix epoch.
@@ -73,9 +74,9 @@ pub enum HeaderSet {
     Ietf,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Document {
+pub(crate) struct Document {
     state_dir: Option<PathBuf>,
     workers: Option<NonZeroUsize>,
     user: Option<String>,

@@ -2,6 +2,7 @@
 
 use edge_limiter_limits::Micros;
 use http::{HeaderName, Method, Uri};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -9,8 +10,9 @@ use crate::{
     units::{MethodName, Name},
 };
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "CorsFields")]
+#[schemars(with = "CorsFields")]
 pub struct Cors {
     origins: Vec<String>,
     /// Empty for whichever a page asks for.
@@ -23,7 +25,7 @@ pub struct Cors {
     pub max_age: Micros,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct CorsFields {
     #[serde(deserialize_with = "one_or_many")]

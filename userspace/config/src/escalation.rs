@@ -1,11 +1,12 @@
 //! The `escalation` section.
 
 use edge_limiter_limits::{Micros, Rate, escalation::Settings};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Located, Network, Problem, shapes::one_or_many};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Escalation {
     after: Located<Rate>,
@@ -16,7 +17,7 @@ pub(crate) struct Escalation {
     signed_in: SignedIn,
 }
 
-#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum SignedIn {
     Slow,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use edge_limiter_limits::{Capped, ParseError, Rate};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
@@ -11,7 +12,7 @@ use crate::{
     shapes::{WordOr, one_or_many},
 };
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kernel {
     #[serde(deserialize_with = "one_or_many")]
@@ -26,7 +27,7 @@ pub struct Kernel {
     pub block_files: Vec<Located<PathBuf>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum KernelMode {
     #[default]
@@ -34,7 +35,7 @@ pub enum KernelMode {
     Report,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PacketClass {
     Syn,
@@ -46,22 +47,25 @@ pub enum PacketClass {
 }
 
 /// `{rate: 500/s, burst: 1000}`, or a rate or `unlimited` alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(from = "WordOr<Capped<Rate>, BudgetFields>")]
+#[schemars(with = "WordOr<Capped<Rate>, BudgetFields>")]
 pub struct KernelBudget {
     pub rate: Capped<Rate>,
     pub burst: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub enum Port {
     Tcp(u16),
     Udp(u16),
 }
 
 /// A port's own budgets, or `unlimited`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(from = "WordOr<Unlimited, PortFields>")]
+#[schemars(with = "WordOr<Unlimited, PortFields>")]
 pub struct KernelPort {
     pub per_source: Option<KernelBudget>,
     pub per_prefix: Option<KernelBudget>,
@@ -69,14 +73,14 @@ pub struct KernelPort {
     pub cookies: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BudgetFields {
     rate: Capped<Rate>,
     burst: Option<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PortFields {
     per_source: Option<KernelBudget>,
@@ -85,7 +89,7 @@ struct PortFields {
     cookies: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Unlimited {
     Unlimited,

@@ -15,6 +15,7 @@ mod network;
 mod plan;
 mod problem;
 mod route;
+mod schema;
 mod secret;
 mod shapes;
 mod store;
@@ -37,6 +38,7 @@ pub use route::{
     JsonStyle, Mapping, Match, Measure, NewPath, Part, PartSource, PathPattern, Redirect, Rewrite,
     Route, RouteAuth, Scheme, Segment, Shape, Split, Sticky, Template, UsageSource,
 };
+pub use schema::schema;
 pub use secret::Secret;
 pub use store::{Sentinel, Store};
 pub use telemetry::{History, LogTarget, Otlp, Share, Telemetry, Webhook, WebhookEvent};

@@ -6,6 +6,7 @@ use edge_limiter_limits::{
     Algorithm, Capped, Coverage, Every, Key, Kind, Limit, Micros, Mode, Numbers, OnFailure, Over,
     Quota, Rate, Zone,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 /// Words that mean something else where a limit's name can stand.
 const RESERVED: [&str; 4] = ["all", "advice", "link", "kernel"];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct LimitFields {
     #[serde(deserialize_with = "one_or_many")]

@@ -4,11 +4,12 @@ use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf};
 
 use edge_limiter_limits::{Micros, ParseError};
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use crate::{Located, Network, Size, shapes::one_or_many, units::header_name};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listener {
     #[serde(deserialize_with = "socket_address")]
@@ -41,7 +42,7 @@ pub struct Listener {
     pub max_streams: NonZeroU32,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
     /// Chosen by the name that the client asks for. The first serves when none has that name.
@@ -52,7 +53,7 @@ pub struct Tls {
     pub client_auth: ClientAuth,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientAuth {
     #[default]
@@ -60,20 +61,21 @@ pub enum ClientAuth {
     Optional,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Certificate {
     pub cert: Located<PathBuf>,
     pub key: Located<PathBuf>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrustedProxies {
     #[serde(deserialize_with = "one_or_many")]
     pub networks: Vec<Network>,
     pub files: Vec<Located<PathBuf>>,
     #[serde(deserialize_with = "header_name")]
+    #[schemars(with = "String")]
     pub header: HeaderName,
 }
 

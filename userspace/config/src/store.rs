@@ -3,12 +3,13 @@
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use edge_limiter_limits::{Micros, OnFailure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Certificate, Located, Problem, Secret};
 
 /// With none of `redis`, `cluster` and `sentinel`, the store is embedded.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Store {
     pub redis: Option<Located<Secret>>,
@@ -26,7 +27,7 @@ pub struct Store {
 }
 
 /// The sentinels' own credentials are in their URLs. These are the master's.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Sentinel {
     pub master: String,

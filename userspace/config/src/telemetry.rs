@@ -8,12 +8,13 @@ use std::{
 
 use edge_limiter_limits::{Micros, ParseError};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::DeserializeFromStr;
 
 use crate::{Problem, Secret, auth::is_url, shapes::one_or_many};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Telemetry {
     pub access_log: Option<LogTarget>,
@@ -22,7 +23,7 @@ pub struct Telemetry {
     pub refusals: History,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Otlp {
     pub endpoint: Secret,
@@ -36,10 +37,11 @@ pub struct Otlp {
 }
 
 /// Parts in a million, written as a percentage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub struct Share(pub u32);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     pub url: Secret,
@@ -49,7 +51,7 @@ pub struct Webhook {
     pub events: Vec<WebhookEvent>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WebhookEvent {
     #[serde(rename = "quota.warning")]
     QuotaWarning,
@@ -63,15 +65,16 @@ pub enum WebhookEvent {
     StoreUp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(from = "PathBuf")]
+#[schemars(with = "PathBuf")]
 pub enum LogTarget {
     Stdout,
     File(PathBuf),
 }
 
 /// How much `explain` and `refusals` can look back on.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct History {
     pub keep: Micros,

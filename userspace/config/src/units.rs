@@ -3,29 +3,37 @@
 use std::str::FromStr;
 
 use edge_limiter_limits::ParseError;
+use schemars::JsonSchema;
 use serde_with::DeserializeFromStr;
 
-#[derive(Clone, Copy, Debug, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(crate) struct Percent(pub(crate) u8);
 
 /// Bytes a second.
-#[derive(Clone, Copy, Debug, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(crate) struct Bandwidth(pub(crate) u64);
 
 /// A number of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub struct Size(pub u64);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(crate) struct Name(pub(crate) http::HeaderName);
 
-#[derive(Clone, Debug, DeserializeFromStr)]
+#[derive(Clone, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(crate) struct Value(pub(crate) http::HeaderValue);
 
-#[derive(Clone, Debug, DeserializeFromStr)]
+#[derive(Clone, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(crate) struct MethodName(pub(crate) http::Method);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(crate) struct Status(pub(crate) http::StatusCode);
 
 impl FromStr for Percent {

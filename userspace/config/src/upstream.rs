@@ -4,6 +4,7 @@ use std::{fmt, num::NonZeroU32, path::PathBuf, str::FromStr};
 
 use edge_limiter_limits::{Micros, ParseError, breaker::Settings};
 use http::{StatusCode, Uri, uri::Authority};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
@@ -13,7 +14,7 @@ use crate::{
     units::{Percent, Status},
 };
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Upstream {
     #[serde(deserialize_with = "one_or_many")]
@@ -43,7 +44,7 @@ pub struct Upstream {
     breaker: Switch<Breaker>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     /// HTTP/2 for gRPC, and HTTP/1.1 for the rest.
@@ -53,7 +54,7 @@ pub enum Protocol {
     Http2,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HealthCheck {
     pub path: String,
@@ -63,7 +64,7 @@ pub struct HealthCheck {
     pub failures: NonZeroU32,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retries {
     /// Besides the first.
@@ -73,13 +74,14 @@ pub struct Retries {
     statuses: Vec<Status>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub struct Endpoint {
     pub tls: bool,
     pub authority: Authority,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Breaker {
     failure_ratio: Option<Percent>,

@@ -29,4 +29,6 @@ text_schemas! {
     crate::Capped<crate::Rate>: ["60/min", "5/15min", "unlimited"],
     crate::Capped<crate::Quota>: ["5000/day", "100000/month", "unlimited"],
     crate::Capped<u32>: ["2", "unlimited"],
+    crate::Rate: ["60/min", "5/15min"],
+    crate::Key: ["user", "org", "api_key", "ip", "route", "global", "header:NAME", "body:FIELD"],
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use edge_limiter_limits::{Micros, ParseError};
 use http::{Method, uri::PathAndQuery};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
@@ -17,12 +18,13 @@ use crate::{
 const MOST_PARTS: usize = 64;
 
 /// Each part, under the name that it has in the reply.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Aggregate(pub IndexMap<Located<String>, Part>);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "PartFields")]
+#[schemars(with = "PartFields")]
 pub struct Part {
     pub upstream: Located<String>,
     pub source: PartSource,
@@ -51,7 +53,7 @@ pub struct Shape {
     pub pick: Option<Vec<(String, Shape)>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PartFields {
     upstream: Located<String>,
@@ -67,19 +69,20 @@ struct PartFields {
     pick: Option<Pick>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ShapeFields {
     from: Option<Steps>,
     pick: Option<Pick>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
 struct Pick(ListOr<Steps, IndexMap<String, WordOr<Steps, ShapeFields>>>);
 
 /// A member's name, or a JSON Pointer.
-#[derive(DeserializeFromStr)]
+#[derive(DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 struct Steps(Vec<String>);
 
 impl Aggregate {

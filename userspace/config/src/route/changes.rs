@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 
 use http::{HeaderName, HeaderValue, StatusCode, header, uri::Authority};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{PathPattern, Scheme};
@@ -12,16 +13,18 @@ use crate::{
     units::{Name, Status, Value},
 };
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "RewriteFields")]
+#[schemars(with = "RewriteFields")]
 pub struct Rewrite {
     pub host: Option<HeaderValue>,
     pub path: Option<NewPath>,
 }
 
 /// What is left out stays as the request has it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "RedirectFields")]
+#[schemars(with = "RedirectFields")]
 pub struct Redirect {
     pub status: StatusCode,
     pub scheme: Option<Scheme>,
@@ -37,15 +40,16 @@ pub enum NewPath {
     Prefix(PathPattern),
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "HeaderFields")]
+#[schemars(with = "HeaderFields")]
 pub struct HeaderChanges {
     pub remove: Vec<HeaderName>,
     pub set: Vec<(HeaderName, HeaderValue)>,
     pub add: Vec<(HeaderName, HeaderValue)>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RewriteFields {
     host: Option<String>,
@@ -53,7 +57,7 @@ struct RewriteFields {
     prefix: Option<PathPattern>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RedirectFields {
     status: Option<Status>,
@@ -64,7 +68,7 @@ struct RedirectFields {
     prefix: Option<PathPattern>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct HeaderFields {
     #[serde(deserialize_with = "one_or_many")]

@@ -2,27 +2,30 @@
 
 use edge_limiter_limits::Micros;
 use http::{HeaderValue, StatusCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::units::Status;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "FallbackFields")]
+#[schemars(with = "FallbackFields")]
 pub struct Fallback {
     /// First choice: the caller's last good reply to the same request, if it is no older than this.
     pub last_good: Option<Micros>,
     pub fixed: Option<FixedReply>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "ReplyFields")]
+#[schemars(with = "ReplyFields")]
 pub struct FixedReply {
     pub status: StatusCode,
     pub content_type: HeaderValue,
     pub body: bytes::Bytes,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FallbackFields {
     last_good: Option<Micros>,
@@ -31,7 +34,7 @@ struct FallbackFields {
     text: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ReplyFields {
     status: Option<Status>,

@@ -4,14 +4,16 @@ use std::str::FromStr;
 
 use edge_limiter_limits::{Micros, ParseError};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
 use super::{PathPattern, Route, Template};
 use crate::shapes::{WordOr, one_or_many};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WordOr<Choice, Fields>")]
+#[schemars(with = "WordOr<Choice, Fields>")]
 pub struct Grpc {
     pub mapping: Mapping,
     /// For the whole call. A unary call's defaults to the upstream's; a stream has none.
@@ -37,7 +39,8 @@ pub struct GrpcCall {
     pub response_body: Option<String>,
 }
 
-#[derive(Clone, Debug, DeserializeFromStr)]
+#[derive(Clone, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub struct GrpcMethod {
     pub service: String,
     pub name: String,
@@ -51,10 +54,11 @@ pub struct JsonStyle {
     pub ignore_unknown: bool,
 }
 
-#[derive(DeserializeFromStr)]
+#[derive(DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 struct Choice(Option<GrpcMethod>);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Fields {
     #[serde(deserialize_with = "one_or_many")]

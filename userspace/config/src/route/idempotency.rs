@@ -2,6 +2,7 @@
 
 use edge_limiter_limits::Micros;
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -13,8 +14,9 @@ use crate::{
 /// A reply travels to Redis in one command, ahead of that thread's decisions.
 const LARGEST_REPLY: Size = Size(16 << 20);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WordOr<Need, Fields>")]
+#[schemars(with = "WordOr<Need, Fields>")]
 pub struct Idempotency {
     pub is_required: bool,
     pub keep_for: Micros,
@@ -26,14 +28,14 @@ pub struct Idempotency {
     pub release_on: Vec<StatusCode>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Need {
     Optional,
     Required,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Fields {
     key: Need,

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use edge_limiter_limits::ParseError;
 use http::{HeaderName, HeaderValue, Method, uri::Authority};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
@@ -15,8 +16,9 @@ use crate::{
 };
 
 /// A request must meet every part. An empty list stands for any.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "MatchFields")]
+#[schemars(with = "MatchFields")]
 pub struct Match {
     pub scheme: Option<Scheme>,
     /// In lower case. `*.example.com` stands for every name below example.com.
@@ -29,14 +31,14 @@ pub struct Match {
     pub query: Vec<(String, String)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scheme {
     Http,
     Https,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct MatchFields {
     scheme: Option<Scheme>,
@@ -51,7 +53,8 @@ struct MatchFields {
     query: IndexMap<String, String>,
 }
 
-#[derive(DeserializeFromStr)]
+#[derive(DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 struct Host(String);
 
 impl Scheme {

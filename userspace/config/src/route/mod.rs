@@ -12,6 +12,7 @@ mod usage;
 
 use edge_limiter_limits::{Kind, Limit};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::{
@@ -30,7 +31,7 @@ use crate::{
     shapes::{WordOr, one_or_many},
 };
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Route {
     #[serde(rename = "match")]
@@ -63,19 +64,20 @@ pub struct Route {
 }
 
 /// Upstreams, each with its weight.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(from = "WordOr<String, IndexMap<String, u32>>")]
+#[schemars(with = "WordOr<String, IndexMap<String, u32>>")]
 pub struct Split(pub Vec<(String, u32)>);
 
 /// Who always gets the same side of a split.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sticky {
     User,
     Org,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RouteAuth {
     None,
@@ -83,7 +85,7 @@ pub enum RouteAuth {
     Required,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Exempt {
     None,

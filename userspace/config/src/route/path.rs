@@ -3,10 +3,12 @@
 use std::{fmt, str::FromStr};
 
 use edge_limiter_limits::ParseError;
+use schemars::JsonSchema;
 use serde_with::DeserializeFromStr;
 
 /// The default is the prefix `/`, which matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, DeserializeFromStr)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub struct PathPattern {
     pub segments: Vec<Segment>,
     /// Whether the path must end after the segments.

@@ -3,9 +3,11 @@
 use std::str::FromStr;
 
 use edge_limiter_limits::ParseError;
+use schemars::JsonSchema;
 use serde_with::DeserializeFromStr;
 
-#[derive(Clone, Debug, DeserializeFromStr)]
+#[derive(Clone, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub struct Template {
     start: String,
     /// Each parameter, and the text that follows it.

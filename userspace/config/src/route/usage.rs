@@ -4,14 +4,16 @@ use std::str::FromStr;
 
 use edge_limiter_limits::{MAX_COUNT, ParseError};
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
 use crate::shapes::one_or_many;
 
 /// How a route's use of a unit is estimated, and where the reply states the true amount.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "MeasureFields")]
+#[schemars(with = "MeasureFields")]
 pub struct Measure {
     pub reserve: u64,
     pub source: UsageSource,
@@ -24,10 +26,11 @@ pub enum UsageSource {
     Json(Vec<String>),
 }
 
-#[derive(Clone, Copy, Debug, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "crate::schema::Word")]
 pub(super) struct Cost(pub(super) u64);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct MeasureFields {
     reserve: Option<Cost>,

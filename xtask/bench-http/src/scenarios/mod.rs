@@ -7,6 +7,7 @@ mod flooding;
 mod idle;
 mod latency;
 mod many_tokens;
+mod operating;
 mod policy;
 mod protocols;
 mod proxying;
@@ -43,4 +44,7 @@ pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
     ("transcode", composing::transcode),
     ("idempotency", composing::idempotency),
     ("idle", idle::run),
+    ("telemetry", operating::telemetry),
+    ("replay", operating::replay),
+    ("many-orgs", operating::many_orgs),
 ];
