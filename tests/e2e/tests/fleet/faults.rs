@@ -12,7 +12,7 @@ use edge_limiter_testbed::{
     redis::{Fault, Redis},
 };
 
-use crate::rig::{CLIENTS, Fleet, Replies};
+use crate::rig::{CLIENTS, Fleet, Replies, signed_in};
 
 const LIMITS: &str = "limits:
   user: {per: user, rate: 100000/s}
@@ -120,4 +120,25 @@ fn an_eviction_policy_is_named_at_the_start() -> Result<()> {
     let redis = Redis::with("maxmemory 100mb\nmaxmemory-policy allkeys-lru")?;
     Gateway::start(&format!("store: {{redis: '{}', timeout: 30s}}", redis.url()))?
         .wait_for_log("allkeys-lru")
+}
+
+#[test]
+fn a_node_that_stops_returns_its_leases_and_one_that_crashes_creates_no_units() -> Result<()> {
+    let fleet = Fleet::start(1, LIMITS)?;
+    let mut served = 0;
+    for crashes in [false, true] {
+        let mut node = fleet.first.second_node(&format!("auth: $JWT\n{LIMITS}"))?;
+        let more = Replies::to(&[signed_in(&node, "ada")], 200)?.admitted();
+        served += more;
+        // A lease holds at most twice what has been asked for.
+        let most = if crashes {
+            node.kill();
+            served + 2 * more
+        } else {
+            node.stop().map(|_| served)?
+        };
+        let used = fleet.used("monthly")?;
+        assert!((served..=most).contains(&used), "{served} were served and {used} counted");
+    }
+    Ok(())
 }

@@ -23,6 +23,10 @@ pub(crate) struct Replies {
     refused: AtomicU64,
 }
 
+pub(crate) fn signed_in(node: &Instance, user: &str) -> Client {
+    node.client().bearer(&token(json!({"sub": user, "org": "acme"})))
+}
+
 impl Fleet {
     /// The nodes share a Redis of their own, unless `config` has a `store`.
     pub(crate) fn start(nodes: usize, config: &str) -> Result<Self> {
@@ -40,9 +44,7 @@ impl Fleet {
 
     /// One for each node, signed in as a user of `acme`.
     pub(crate) fn clients(&self, user: &str) -> Vec<Client> {
-        self.nodes()
-            .map(|node| node.client().bearer(&token(json!({"sub": user, "org": "acme"}))))
-            .collect()
+        self.nodes().map(|node| signed_in(node, user)).collect()
     }
 
     /// Waits until every node lists all of them.

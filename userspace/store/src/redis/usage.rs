@@ -90,7 +90,7 @@ impl Link {
         Ok((rows, leased))
     }
 
-    /// Requests that bring one period's usage each. `from` names the node that hands it over.
+    /// A request about each row, which brings its usage. `from` names the node that hands it over.
     pub(crate) fn bring(&self, operation: Operation, rows: &[UsageRow], from: u64) -> Vec<Request> {
         let request = |row: &UsageRow| {
             let line = Line::of_account(Family::Quota, &row.limit, &row.account, Terms::QUOTA);

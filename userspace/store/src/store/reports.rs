@@ -66,7 +66,11 @@ impl Store {
                 link.usage(limit, &link.holders(limit, subject).await?, starts).await?;
             if !leased.is_empty() {
                 tokio::time::sleep(REPORTED_AFTER).await;
-                rows.retain(|row| !leased.contains(&(row.account.home, row.account.digest)));
+                let is_leased =
+                    |row: &mut UsageRow| leased.contains(&(row.account.home, row.account.digest));
+                // A look makes Redis count the leases of nodes that have crashed.
+                let stale: Vec<_> = rows.extract_if(.., is_leased).collect();
+                link.run_all(link.bring(Operation::Peek, &stale, 0)).await?;
                 rows.extend(link.usage(limit, &Vec::from_iter(leased), starts).await?.0);
             }
             return Ok(rows);

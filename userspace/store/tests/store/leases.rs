@@ -140,6 +140,21 @@ async fn closing_gives_leases_back_and_doing_it_twice_changes_nothing() {
 }
 
 #[tokio::test]
+async fn the_lease_of_a_crashed_node_counts_as_spent_in_reports() {
+    let redis = Redis::start().unwrap();
+    let [crashing, other] = fleet(&redis);
+    let meter = crashing.meter("monthly", monthly(100_000));
+    // Its runtime ends, and with it the task that would report on the lease.
+    let crash = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(warm_up(&[&meter]))
+    };
+    let sent = std::thread::scope(|scope| scope.spawn(crash).join().unwrap());
+    let used = history(&other, "monthly").await[0].usage.used;
+    assert!((sent..=3 * sent).contains(&used), "{sent} were sent and {used} counted");
+}
+
+#[tokio::test]
 async fn new_numbers_apply_at_once_despite_a_lease() {
     let redis = Redis::start().unwrap();
     let [node] = fleet(&redis);

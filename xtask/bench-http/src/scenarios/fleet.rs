@@ -3,15 +3,16 @@
 use std::{
     net::SocketAddr,
     sync::Mutex,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use edge_limiter_limits::{
     Algorithm, Micros, Moment, Pace as Numbers, Rate, meter::Tally, text::grouped,
 };
 use edge_limiter_testbed::{
     http::Client,
+    instance::Instance,
     redis::{Redis, Relay},
 };
 
@@ -223,5 +224,32 @@ pub(super) fn accuracy(bench: &Bench) -> Result<()> {
     }
     let headings = ["Algorithm, load, spread", "Sent", "Admitted", "One exact limiter", "Of that"];
     print_table("Three nodes and a limit of 2,000/s", headings, rows);
+    Ok(())
+}
+
+pub(super) fn spreading(bench: &Bench) -> Result<()> {
+    let redis = bench.redis()?;
+    let start = || node(bench, "", &format!("redis: '{}'", redis.url()));
+    let (told, other) = (start()?, start()?);
+    let told = told.part::<Instance>().context("it is not edge-limiter")?;
+    let (client, mut waits) =
+        (Client::new(other.address).bearer(&bench.token("ada", "acme")), Vec::new());
+    for rate in 1000..1020 {
+        std::thread::sleep(Duration::from_millis(fastrand::u64(..250)));
+        told.run(&format!("set user-rate --rate {rate}/s --org acme"))?;
+        let started = Instant::now();
+        while client.get("/")?.number("ratelimit-limit")? != rate {
+            ensure!(started.elapsed().as_secs() < 10, "the change did not arrive");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        waits.push(started.elapsed().as_millis());
+    }
+    waits.sort_unstable();
+    let row = ["20 overrides".to_owned(), waits[10].to_string(), waits[19].to_string()];
+    print_table(
+        "From a command on one node to its effect on another",
+        ["", "Median ms", "Slowest ms"],
+        [row],
+    );
     Ok(())
 }

@@ -27,6 +27,7 @@ pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
     ("quiet-keys", fleet::quiet_keys),
     ("distant-redis", fleet::distant_redis),
     ("accuracy", fleet::accuracy),
+    ("spreading", fleet::spreading),
     ("faults", faults::run),
     ("plain", proxying::plain),
     ("refusal", refusals::run),
