@@ -1,7 +1,6 @@
 //! The whole configuration: a file, with the command line's flags laid over it.
 
 use std::{
-    fs::File,
     io::Read,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
@@ -141,6 +140,11 @@ impl Config {
         }
     }
 
+    /// Its own file, and those that it names.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.clone().named_files().map(|path| path.value.clone()).chain(self.file.clone()).collect()
+    }
+
     fn named_files(&mut self) -> impl Iterator<Item = &mut Located<PathBuf>> {
         let tls = self.listeners.iter_mut().filter_map(|listener| listener.value.tls.as_mut());
         let listeners = tls.flat_map(|Located { value: tls, .. }| {
@@ -262,7 +266,7 @@ impl Document {
 
 fn read(file: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
-    let read = File::open(file)
+    let read = crate::open(file)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     read.map_err(|error| Problem::new(format!("cannot read it: {error}")))?;
     if bytes.len() > MAX_FILE_BYTES {

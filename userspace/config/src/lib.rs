@@ -12,6 +12,7 @@ mod limit;
 mod list_file;
 mod listener;
 mod network;
+mod open;
 mod plan;
 mod problem;
 mod route;
@@ -31,6 +32,7 @@ pub use describe::{PlanSummary, describe};
 pub use kernel::{Kernel, KernelBudget, KernelMode, KernelPort, PacketClass, Port};
 pub use listener::{Certificate, ClientAuth, Listener, Tls, TrustedProxies};
 pub use network::Network;
+pub use open::{open, open_through};
 pub use plan::Plan;
 pub use problem::{Located, Problem};
 pub use route::{

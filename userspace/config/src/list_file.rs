@@ -1,7 +1,6 @@
 //! Address lists as people download them, for `block_files` and `trusted_proxies.files`.
 
 use std::{
-    fs::File,
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
@@ -27,7 +26,7 @@ impl Config {
     pub fn read_lists(&self, files: &[Located<PathBuf>]) -> Result<Vec<IpNet>, Problem> {
         let mut networks = Vec::new();
         for path in files {
-            let file = File::open(&path.value).map_err(|error| {
+            let file = crate::open(&path.value).map_err(|error| {
                 self.locate(path.problem(format!("cannot read {}: {error}", path.display())))
             })?;
             read(BufReader::new(file), path, &mut networks)?;

@@ -1,6 +1,9 @@
 //! The `store` section, as the store takes it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use edge_limiter_config::{Config, Located, Problem, Secret, Store};
 use edge_limiter_store::{Clock, Options, RedisOptions, Tls, Topology};
@@ -43,7 +46,9 @@ fn redis_options(store: &Store) -> Result<Option<RedisOptions>, Problem> {
 }
 
 fn read(path: &Located<PathBuf>) -> Result<Vec<u8>, Problem> {
-    let pem = std::fs::read(&path.value)
+    let mut pem = Vec::new();
+    edge_limiter_config::open(&path.value)
+        .and_then(|mut file| file.read_to_end(&mut pem))
         .map_err(|error| path.problem(format!("cannot read {}: {error}", path.display())))?;
     // A byte order mark would hide the first block.
     Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())

@@ -1,6 +1,10 @@
 //! `init`, `check` and `reload`.
 
-use std::{fs, net::TcpListener};
+use std::{
+    fs::{self, Permissions},
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+};
 
 use edge_limiter_e2e::{Gateway, Result, Store, complete};
 use edge_limiter_testbed::{eventually, instance::Setup, process::Signal};
@@ -110,4 +114,39 @@ fn a_reload_says_what_needs_a_restart() -> Result<()> {
     gateway.reload("workers: 1")?;
     assert_has(&gateway.run("status")?, "the change to `workers` takes effect at the next restart");
     Ok(())
+}
+
+#[test]
+fn files_that_only_root_can_read_are_reloaded_unless_the_user_could_redirect_them() -> Result<()> {
+    let with_rate = |rate| {
+        format!(
+            "user: daemon\nkernel: {{block_files: [drop.txt]}}\nlimits: {{calls: {{per: ip, rate: {rate}/d}}}}"
+        )
+    };
+    let mut gateway = Gateway::prepared(Store::Embedded, &with_rate(1000), |setup| {
+        fs::set_permissions(setup.path(""), Permissions::from_mode(0o700))?;
+        setup.file("drop.txt", "")?.file("other.txt", "")
+    })?;
+    gateway.write("drop.txt", "127.0.9.1")?;
+    gateway.reload(&with_rate(2000))?;
+    assert_eq!(
+        (allowance(&gateway.client())?, &gateway.json("list")?["in_block_files"]),
+        (2000, &1.into())
+    );
+    let unknown = gateway.reload(&with_rate(3000).replace("drop.txt", "other.txt")).unwrap_err();
+    assert_has(&unknown.to_string(), "cannot read other.txt: Permission denied");
+
+    let opener = fs::read_to_string(format!("/proc/{0}/task/{0}/children", gateway.pid()))?;
+    let status = || {
+        fs::read_to_string(format!("/proc/{}/status", opener.trim())).unwrap_or("State:\tZ".into())
+    };
+    assert_has(&status(), "CapPrm:\t0000000000000004");
+    gateway.kill();
+    eventually("the opener to end", || Ok(status().contains("State:\tZ")))?;
+
+    // The user owns the folder now, and could put a link to any file in the configuration's place.
+    std::os::unix::fs::chown(gateway.path(""), Some(1), None)?;
+    fs::set_permissions(gateway.config_path(), Permissions::from_mode(0o600))?;
+    gateway.restart()?;
+    check_complaints(&gateway, &[("reload", "Permission denied")])
 }

@@ -7,7 +7,7 @@ use edge_limiter_admin::SOCKET_NAME;
 use nix::unistd::{self, Uid, User};
 use rustix::{
     fs::{self, AtFlags, Dir, Gid, Mode},
-    thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
+    thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs},
 };
 
 use super::STATE_FILE;
@@ -30,6 +30,10 @@ impl Account {
             format!("there is no user {name:?} to serve as; create it, or set `user`")
         })?;
         Ok(Self(Some(user)))
+    }
+
+    pub(super) fn uid(&self) -> Option<u32> {
+        self.0.as_ref().map(|user| user.uid.as_raw())
     }
 
     /// Gives the user the state. A folder that also serves something else keeps its owner.
@@ -64,12 +68,16 @@ impl Account {
                 format!("cannot become the user {}; set `user` to another", user.name)
             })?;
         }
-        let none = CapabilitySet::empty();
-        set_capabilities(
-            None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
-        )
-        .and_then(|()| set_no_new_privs(true))
-        .context("cannot give up privileges")
+        keep_only(CapabilitySet::empty()).context("cannot give up privileges")
     }
+}
+
+/// Gives up this thread's other capabilities, for good.
+pub(super) fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
+    let kept = capabilities(None)?.permitted & wanted;
+    set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?;
+    Ok(set_no_new_privs(true)?)
 }

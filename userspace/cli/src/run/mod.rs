@@ -2,6 +2,7 @@
 
 mod account;
 mod log;
+pub(crate) mod opener;
 mod progress;
 mod serve;
 
@@ -62,6 +63,7 @@ pub(crate) fn run(common: &Common, arguments: RunArguments) -> Result<()> {
         None if config.listeners.is_empty() => std::num::NonZeroUsize::MIN,
         None => std::thread::available_parallelism()?,
     };
+    let files = config.files();
     let loaded = Loaded::read(config)?;
 
     let unusable =
@@ -79,6 +81,9 @@ pub(crate) fn run(common: &Common, arguments: RunArguments) -> Result<()> {
     let views = Views::open(control.clone(), &folder.socket())?;
     account.take_over(&folder).with_context(unusable)?;
 
+    if let Some(uid) = account.uid() {
+        opener::start_if_needed(files, uid).context("cannot start the file opener")?;
+    }
     control.attach()?;
     let mut was_ready = false;
     let served = account.assume().and_then(|()| {
