@@ -6,6 +6,7 @@ mod host;
 mod oldest_kernel;
 mod package;
 mod run;
+mod soak;
 mod test;
 
 use std::{env, path::Path};
@@ -25,6 +26,7 @@ Usage: cargo xtask COMMAND
   ebpf [--check]            Rebuild the BPF objects, or check that they match their sources
   package                   Make a .deb in target/package
   bench [packets|http]      Measure against the usual designs
+  soak [--minutes N]        Run a fleet through floods and faults, and check its counts
 ";
 
 fn main() -> Result<()> {
@@ -42,6 +44,7 @@ fn main() -> Result<()> {
         ("ebpf", [flag]) if flag == "--check" => ebpf::check(&shell),
         ("package", []) => package::package(&shell),
         ("bench", _) => bench::bench(&shell, rest),
+        ("soak", _) => soak::soak(&shell, rest),
         ("help" | "--help" | "-h", _) => {
             print!("{USAGE}");
             Ok(())
