@@ -57,7 +57,7 @@ pub(crate) struct Score {
 enum Later {
     /// A delayed request asks again. It may wait until the moment.
     Retry(Request, Moment),
-    End(Request, Decision),
+    End(Request, Box<Decision>),
 }
 
 impl<'a> Judge<'a> {
@@ -125,7 +125,7 @@ impl<'a> Judge<'a> {
                     self.decide(request, Some(deadline), callers).await
                 }
                 ((at, _), Later::End(request, decision)) => {
-                    self.settle(&request, decision, at, callers).await
+                    self.settle(&request, *decision, at, callers).await
                 }
             }
         }
@@ -181,7 +181,7 @@ impl<'a> Judge<'a> {
                 || self.limits[item.limit as usize].limit.kind == Kind::Concurrency
         };
         if request.items.iter().any(lingers) {
-            self.schedule(now + request.lasted, Later::End(request, decision));
+            self.schedule(now + request.lasted, Later::End(request, decision.into()));
         }
     }
 

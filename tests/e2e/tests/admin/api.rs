@@ -144,6 +144,7 @@ fn every_change_is_audited_without_its_secrets(store: Store) -> Result<()> {
     post(&admin, "keys/revoke", json!({"id": created["key"]}))?;
     gateway.run("set org-rate --rate 9/d --org acme --for 1h")?;
     gateway.complaint("unset monthly")?;
+    gateway.run("reset monthly --key sk-0123456789abcdef")?;
     gateway.signal(Signal::HUP)?;
     eventually("the reload", || Ok(gateway.run("audit")?.contains("SIGHUP")))?;
     gateway.run("orgs set acme --billing-day 2")?;
@@ -167,6 +168,7 @@ fn every_change_is_audited_without_its_secrets(store: Store) -> Result<()> {
             ["keys/revoke", "token from 127.0.0.1", {"id": created["id"]}, true],
             ["set", "uid 0", {"limit": "org-rate", "rate": "9/d", "org": "acme", "for": "1h"}, true],
             ["unset", "uid 0", {"limit": "monthly"}, false],
+            ["reset", "uid 0", {"limit": "monthly", "keys": ["sk-01234…"]}, true],
             ["reload", "SIGHUP", {}, true],
             ["orgs/set", "uid 0", {"org": "acme", "billing_day": 2}, true],
         ])

@@ -1,5 +1,7 @@
 //! The admin API over TCP, and what an instance tells the outside about itself.
 
+#![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, as it should")]
+
 mod access_log;
 mod api;
 mod browser;

@@ -1,5 +1,7 @@
 //! Every command, as an operator uses it.
 
+#![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, as it should")]
+
 mod accounts;
 mod changes;
 mod explaining;

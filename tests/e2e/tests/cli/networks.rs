@@ -1,11 +1,11 @@
 //! `block`, `unblock`, `allow`, `disallow`, `list` and the lock-out guard.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, process::Command};
 
 use edge_limiter_e2e::{Gateway, Result, Store, json};
 use edge_limiter_testbed::{
     eventually,
-    instance::Setup,
+    instance::{Setup, binary},
     net::{CLIENT, Network, SERVER_DEVICE},
 };
 
@@ -133,4 +133,18 @@ fn the_gateway_alone_refuses_a_block_file_but_spares_the_hosts_own_networks() ->
         })?;
     assert_eq!([1, 2].map(|host| is_served(&gateway, host)), [true, false]);
     check_complaints(&gateway, &[("unblock 127.0.9.2", "run `allow 127.0.9.2`")])
+}
+
+#[test]
+fn the_ssh_peer_is_found_although_sudo_hides_it() -> Result<()> {
+    let gateway = Gateway::start("")?;
+    // A shell of that name stands in: like sudo, it has the variable and its command does not.
+    std::os::unix::fs::symlink("/bin/sh", gateway.path("sudo"))?;
+    let script =
+        r#"env -u SSH_CONNECTION SUDO_UID=1000 "$0" block 198.51.100.7 --state-dir "$1"; exit $?"#;
+    let mut sudo = Command::new(gateway.path("sudo"));
+    sudo.args(["-c", script]).arg(binary()?).arg(gateway.state_dir());
+    let complaint = sudo.env("SSH_CONNECTION", "198.51.100.7 50000 192.0.2.1 22").output()?.stderr;
+    assert_has(&String::from_utf8(complaint)?, "the address that you are connected from");
+    Ok(())
 }

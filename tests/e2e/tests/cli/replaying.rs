@@ -230,3 +230,17 @@ fn lines_that_cannot_be_read_are_counted_and_shown_as_text() -> Result<()> {
         ],
     )
 }
+
+#[test]
+fn nginxs_durations_fill_concurrency_slots() -> Result<()> {
+    let ended = |second: u32, lasted: f32| {
+        let line = json!({"remote_addr": "198.51.100.7", "msec": 1_800_000_000 + second, "request_time": lasted, "request": "GET / HTTP/1.1"});
+        format!("{line}\n")
+    };
+    // Three run at once from second 8 to 9, and the last has the slots to itself.
+    let log = [ended(9, 1.0), ended(10, 5.0), ended(11, 10.0), ended(20, 1.0)].concat();
+    let report = replay("limits: {slots: {per: ip, concurrency: 2}}", &log)?;
+    assert_eq!(report["refused"], 1);
+    assert_eq!(report["limits"][0]["plans"][0]["spares_nearly_all"], json!({"concurrency": "3"}));
+    Ok(())
+}

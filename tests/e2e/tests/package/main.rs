@@ -1,5 +1,7 @@
 //! What is handed to others: the .deb, its unit, and the examples.
 
+#![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, as it should")]
+
 mod examples;
 
 use std::{fs, process::Command, time::Duration};

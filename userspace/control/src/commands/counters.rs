@@ -10,6 +10,7 @@ use edge_limiter_limits::{
 use edge_limiter_store::{Charge, Counter};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{Command, Done};
 use crate::{
@@ -64,6 +65,10 @@ impl Command for Grant {
     const NAME: &str = "grant";
     type Reply = Done;
 
+    fn for_audit(&self) -> Value {
+        json!({"limit": self.limit, "units": self.units, "org": self.whose.org, "keys": self.whose.discreet_keys()})
+    }
+
     async fn run(self, control: &Control) -> Result<Done, Error> {
         let (state, name) = (control.state.lock().await, &self.limit);
         let limit = state.limit(name)?;
@@ -109,6 +114,10 @@ impl Command for Reset {
     const NAME: &str = "reset";
     type Reply = Done;
 
+    fn for_audit(&self) -> Value {
+        json!({"limit": self.limit, "org": self.whose.org, "keys": self.whose.discreet_keys()})
+    }
+
     async fn run(self, control: &Control) -> Result<Done, Error> {
         let (state, name) = (control.state.lock().await, &self.limit);
         let limit = state.limit(name)?;
@@ -132,6 +141,15 @@ impl Command for Reset {
 }
 
 impl Whose {
+    /// A header's value may be a credential, so at most half of anything but an address is shown.
+    fn discreet_keys(&self) -> Vec<String> {
+        let discreet = |key: &String| match key.parse::<Source>() {
+            Ok(_) => key.clone(),
+            Err(_) => format!("{}…", &key[..key.floor_char_boundary((key.len() / 2).min(8))]),
+        };
+        self.keys.iter().map(discreet).collect()
+    }
+
     /// The org, and every subject that these words can mean: a user may come from any issuer.
     fn resolve(&self, state: &State, limit: &Limit) -> Result<(Option<Name>, Vec<Subject>), Error> {
         let unclear = || {
