@@ -74,7 +74,7 @@ fn random_message(random: &mut fastrand::Rng, depth: u32) -> Value {
         "aUint32": [u32::MAX, 128], "aUint64": [u64::MAX, "18446744073709551615"],
         "aSint32": [i32::MIN, i32::MAX], "aSint64": [i64::MIN, i64::MAX, -1],
         "aFixed32": [u32::MAX], "aFixed64": [u64::MAX], "aSfixed32": [-2], "aSfixed64": [-2],
-        "aFloat": [0.1, 3, "Infinity", "NaN", 0], "aDouble": [0.1, 2.2250738585072011e-308, "-Infinity", "1.5"],
+        "aFloat": [0.1, 3, "Infinity", "NaN", 0], "aDouble": [0.1, 2.225073858507201e-308, "-Infinity", "1.5"],
         "aBool": [true, false], "text": ["", "\"é\n\u{0}", "x".repeat(20_000)],
         "aBytes": ["", "+/8=", "-_8"], "aEnum": ["RED", "BELOW", 0, 7], "child": [child(), null],
         "maybe": [0, 5], "packed": [[], [0], vec![-70_000; 60]], "loose": [[0.0, 1.5]],
