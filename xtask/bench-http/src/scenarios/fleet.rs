@@ -203,8 +203,8 @@ pub(super) fn accuracy(bench: &Bench) -> Result<()> {
             .into_iter()
             .flat_map(|percent| [(percent, ("even", &even)), (percent, ("90/10", &lopsided))])
         {
-            // Long enough for every lease to have ended.
-            std::thread::sleep(Duration::from_millis(300));
+            // Long enough for the nodes to have dropped every lease and remembered refusal.
+            std::thread::sleep(Duration::from_millis(1100));
             redis.query::<()>("FLUSHALL")?;
             let exchanges = paced(bench, turns, LIMIT * percent / 100, 2 * bench.turn())?;
             let (numbers, mut tally) =
