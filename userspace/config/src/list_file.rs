@@ -111,8 +111,9 @@ mod tests {
 
     #[test]
     fn anything_else_is_an_error_with_its_line() {
-        let cases: [(&[u8], &str); 7] = [
+        let cases: [(&[u8], &str); 8] = [
             (b"192.0.2.1\n192.0.2.300\n", "drop.txt:2: \"192.0.2.300\" is not an address"),
+            (b"010.0.0.0/8\n", "drop.txt:1: \"010.0.0.0/8\" is not an address"),
             (b"<!DOCTYPE html>\n", "drop.txt:1: \"<!DOCTYPE html>\" is not an address"),
             (b"192.0.2.0 255.255.255.0\n", "drop.txt:1: \"192.0.2.0 255.255.255.0\" is not"),
             (b"{\"error\":\"slow down\"}\n", "drop.txt:1: a JSON list has one object a line"),
@@ -123,6 +124,76 @@ mod tests {
         for (list, start) in cases {
             let error = check(list).unwrap_err();
             assert!(error.starts_with(start), "{error}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use std::net::IpAddr;
+
+    use edge_limiter_fuzz::*;
+
+    use super::*;
+
+    const LINES: [&str; 5] = [
+        "ENTRY\n",
+        "\u{feff}ENTRY\r\n",
+        "\n# 192.0.2.1\n \tENTRY ; SBL1 # a\n",
+        "ENTRY#192.0.2.1\r\n",
+        "{\"sblid\": \"#;\", \"cidr\": \"ENTRY\"}\n",
+    ];
+
+    fn network() -> impl Strategy<Value = IpNet> {
+        (address(), 0..=128_u8)
+            .prop_map(|(address, length)| IpNet::new(address, length).unwrap_or(address.into()))
+    }
+
+    fn list() -> impl Strategy<Value = (String, Vec<IpNet>)> {
+        let line = (network(), prop::sample::select(&LINES)).prop_map(|(network, line)| {
+            (line.replace("ENTRY", &Network(network).to_string()), network.trunc())
+        });
+        prop::collection::vec(line, 0..6).prop_map(|lines| lines.into_iter().unzip())
+    }
+
+    /// By the standard library alone: the address, and the prefix's count of host bits.
+    fn plainly(entry: &str) -> Option<(IpAddr, u8)> {
+        let (address, length) = entry.split_once('/').map_or((entry, None), |(a, b)| (a, Some(b)));
+        let address: IpAddr = address.parse().ok()?;
+        let bits: u8 = if address.is_ipv4() { 32 } else { 128 };
+        let length = length.map_or(Some(bits), |length| length.parse().ok())?;
+        Some((address.to_canonical(), bits.checked_sub(length)?))
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_list_gives_the_networks_that_it_was_written_from((text, expected) in list()) {
+            let mut networks = Vec::new();
+            read(text.as_bytes(), Path::new("list"), &mut networks)?;
+            prop_assert_eq!(networks, expected);
+        }
+
+        #[test]
+        fn a_damaged_list_is_read_or_refused_at_one_of_its_lines(
+            bytes in damaged(list().prop_map(|(text, _)| text)),
+        ) {
+            if let Err(problem) = read(&bytes[..], Path::new("list"), &mut Vec::new()) {
+                let lines = bytes.split(|&byte| byte == b'\n').count() as u64;
+                prop_assert!(problem.line.is_some_and(|line| (1..=lines).contains(&line)));
+            }
+        }
+
+        #[test]
+        fn a_damaged_entry_is_refused_or_has_one_reading(
+            entry in damaged_text(network().prop_map(|network| network.to_string())),
+        ) {
+            if let Ok(Network(network)) = entry.parse() {
+                let host_bits = network.max_prefix_len() - network.prefix_len();
+                let reading = (network.addr().to_canonical(), host_bits);
+                prop_assert_eq!(Some(reading), plainly(entry.trim()), "{:?}", entry);
+            }
         }
     }
 }

@@ -125,3 +125,43 @@ pub(crate) fn header_name<'de, D: serde::Deserializer<'de>>(
 ) -> Result<http::HeaderName, D::Error> {
     <Name as serde::Deserialize>::deserialize(deserializer).map(|name| name.0)
 }
+
+#[cfg(test)]
+mod fuzz {
+    use edge_limiter_fuzz::*;
+
+    use super::*;
+
+    const UNITS: [(&str, u128); 6] = [
+        ("B", 1),
+        ("kB", 1000),
+        (" KiB", 1 << 10),
+        ("MB", 1_000_000),
+        ("GiB", 1 << 30),
+        ("TB", 1_000_000_000_000),
+    ];
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_size_is_exact_or_refused(
+            count in "[0-9]{1,22}",
+            (unit, bytes) in prop::sample::select(&UNITS),
+        ) {
+            let expected = u64::try_from(count.parse::<u128>()? * bytes).ok().filter(|&n| n > 0);
+            let size = format!("{count}{unit}").parse().ok().map(|Size(bytes)| bytes);
+            let bandwidth = format!("{count}{unit}/s").parse().ok().map(|Bandwidth(bytes)| bytes);
+            prop_assert_eq!([size, bandwidth], [expected; 2]);
+        }
+
+        #[test]
+        fn damaged_text_is_refused_or_in_range(
+            text in damaged_text("[0-9]{1,3}( ?[KMGT]i?B(/s)?|B|%)?"),
+        ) {
+            prop_assert!(!matches!(text.parse(), Ok(Size(0))));
+            prop_assert!(!matches!(text.parse(), Ok(Bandwidth(0))));
+            prop_assert!(!matches!(text.parse(), Ok(Percent(0 | 101..))));
+        }
+    }
+}

@@ -281,3 +281,6 @@ mod tests {
         assert_eq!(checked(nested(101).as_bytes()), Err(Flaw::TooDeep));
     }
 }
+
+#[cfg(test)]
+pub(crate) mod fuzz;

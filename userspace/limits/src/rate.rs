@@ -164,3 +164,47 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use edge_limiter_fuzz::*;
+
+    use super::*;
+
+    const UNITS: [(&str, u128); 5] =
+        [("ms", 1), ("s", 1000), ("min", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+
+    /// What is accepted must be written in a form that reads as the same value.
+    fn round_trip<T: FromStr + fmt::Display + fmt::Debug + PartialEq>(text: &str) {
+        if let Ok(value) = text.parse::<T>() {
+            assert_eq!(value.to_string().parse().ok(), Some(value));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn numbers_of_any_size_are_exact_or_refused(
+            count in "[0-9]{1,22}",
+            length in "[0-9]{1,22}",
+            (unit, millis) in prop::sample::select(&UNITS),
+        ) {
+            let rate = format!("{count}/{length}{unit}").parse::<Rate>().ok();
+            let (count, micros) = (count.parse::<u128>()?, length.parse::<u128>()? * millis * 1000);
+            let is_in_range =
+                count <= 10_u128.pow(12) && (1..=3650 * 86_400_000_000).contains(&micros);
+            let expected = is_in_range.then(|| Rate::new(count as u64, Micros(micros as u64)));
+            prop_assert_eq!(rate, expected);
+        }
+
+        #[test]
+        fn damaged_text_is_refused_or_round_trips(
+            text in damaged_text("([0-9_]{1,6} ?/ ?)?[0-9]{0,4}(ms|s|min|hours|d|month)|unlimited"),
+        ) {
+            round_trip::<Capped<Rate>>(&text);
+            round_trip::<Capped<Quota>>(&text);
+            round_trip::<Micros>(&text);
+        }
+    }
+}

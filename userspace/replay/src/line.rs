@@ -110,8 +110,9 @@ impl Parser {
 
     /// `[HOST:PORT] ADDRESS IDENT USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT" ["FORWARDED-FOR"]]`.
     fn common<'a>(&mut self, text: &'a str) -> Option<Line<'a>> {
-        let (who, rest) = text.split_once(" [")?;
-        let (time, rest) = rest.split_once(']')?;
+        // A client's user name may hold brackets, but servers escape its quotes.
+        let (start, rest) = text.split_at(text.find("] \"")?);
+        let (who, time) = start.rsplit_once(" [")?;
         let (request, rest) = quoted(rest)?;
         let (first, who) = who.split_once(' ')?;
         let (host, (address, who)) = match first.parse::<IpAddr>() {
@@ -140,20 +141,23 @@ impl Parser {
         let number = |raw: Option<&serde_json::value::RawValue>| {
             raw?.get().trim_matches('"').parse::<f64>().ok()
         };
-        let span = |seconds: f64| Micros((seconds * 1e6).round() as u64);
+        let micros = |raw, most: u64| {
+            let micros = (number(raw)? * 1e6).round();
+            (0.0..=most as f64).contains(&micros).then_some(micros as u64)
+        };
         let stated =
             [&more.time, &more.time_iso8601, &more.time_local].into_iter().find_map(Text::get);
         let is_coarse = more.msec.is_none() && !stated?.contains('.');
-        let time = number(more.msec)
-            .map(|seconds| Moment(span(seconds).0))
+        let time = micros(more.msec, Moment::from(jiff::Timestamp::MAX).0)
+            .map(Moment)
             .or_else(|| self.time(stated?))?;
         let (at, lasted) = match more.duration_us {
             Some(whole) => {
                 (time + Micros(more.decided_us), Micros(whole.saturating_sub(more.decided_us)))
             }
             // nginx gives the time at which a request ended.
-            None => number(more.request_time)
-                .map(span)
+            None => micros(more.request_time, Micros::MAX.0)
+                .map(Micros)
                 .map_or((time, Micros::ZERO), |lasted| (time - lasted, lasted)),
         };
         let target = more.request_uri.take().or(more.path.take()).or(more.uri.take());
@@ -237,14 +241,25 @@ mod tests {
     }
 
     #[test]
+    fn a_user_name_cannot_hide_its_line() {
+        let text = r#"192.0.2.7 - a [b] [17/Jan/2027:12:00:00 +0000] "GET / HTTP/1.1" 401 5"#;
+        assert_eq!(Parser::default().parse(text).unwrap().1.more.user.get(), Some("a [b]"));
+    }
+
+    #[test]
     fn a_line_without_an_address_a_time_or_a_request_is_not_read() {
         for text in [
             r#"client.example - - [17/Jan/2027:12:00:00 +0000] "GET / HTTP/1.1" 200 5"#,
             r#"192.0.2.7 - - [31/Feb/2027:12:00:00 +0000] "GET / HTTP/1.1" 200 5"#,
             r#"192.0.2.7 - - [17/Jan/2027:12:00:00 +0000] "GET / HT"#,
             r#"{"remote_addr":"192.0.2.7","time":"2027-01-17T12:00:00Z"}"#,
+            r#"{"remote_addr":"192.0.2.7","msec":"NaN","request":"GET /"}"#,
+            r#"{"remote_addr":"192.0.2.7","msec":1800187201500,"request":"GET /"}"#,
         ] {
             assert!(Parser::default().parse(text).is_none(), "{text}");
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz;

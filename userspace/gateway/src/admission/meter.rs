@@ -21,6 +21,8 @@ pub(super) enum Meter {
 pub(super) enum EventLine {
     /// This much of `data:` has been seen.
     Start(usize),
+    /// A CR has ended the line, and an LF may follow as part of that end.
+    Return,
     Data,
     Ignored,
 }
@@ -103,7 +105,14 @@ impl Meter {
 impl EventLine {
     fn after(self, byte: u8, scanner: &mut Scanner) -> Self {
         match (self, byte) {
-            (_, b'\r') => self,
+            (Self::Return, b'\n') => Self::Start(0),
+            (Self::Return, _) => Self::Start(0).after(byte, scanner),
+            (_, b'\r') => {
+                self.after(b'\n', scanner);
+                Self::Return
+            }
+            // A stream may open with a byte-order mark.
+            (Self::Start(0), 0xef | 0xbb | 0xbf) => self,
             // A blank line ends the event, whole or not.
             (Self::Start(0), b'\n') => {
                 *scanner =
@@ -162,6 +171,9 @@ impl Scanner {
             (b'[', _) => self.path.push(Step::Item(0)),
             (b'}' | b']', _) => drop(self.path.pop()),
             _ if self.hidden > 0 => {}
+            (b':', Some(Step::Member(name))) if self.word.contains(&b'\\') => {
+                *name = unescaped(&self.word);
+            }
             (b':', Some(Step::Member(name))) => name.clone_from(&self.word),
             (b',', Some(Step::Item(index))) => *index += 1,
             _ => {}
@@ -179,6 +191,12 @@ impl Scanner {
             }
         }
     }
+}
+
+/// Some encoders escape every slash, or all that is not ASCII.
+fn unescaped(name: &[u8]) -> Vec<u8> {
+    let quoted = [b"\"", name, b"\""].concat();
+    serde_json::from_slice(&quoted).map_or(quoted, String::into_bytes)
 }
 
 /// A fraction counts as the next whole unit.
@@ -216,6 +234,9 @@ mod tests {
                 r#"{"items": [{"n": 1}, {"n": 2.5}, {"n": 9}]}"#,
                 Some(3),
             ),
+            ("application/json", "/in~1é", r#"{"in\/\u00e9": 4}"#, Some(4)),
+            (events, "/n", "\u{feff}data: {\"n\": 6}\n\n", Some(6)),
+            (events, "/n", "event: a\rdata: {\"n\": 8}\r\r", Some(8)),
             ("application/x-ndjson", "/count", "{\"count\": 1}\n{\"count\": 7}\n{}\n", Some(7)),
             (
                 events,
@@ -243,3 +264,6 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz;

@@ -110,3 +110,54 @@ mod tests {
         assert_eq!(proxy_header(b"GET / HTTP/1.1\r\nHost: a\r\n"), Some(None));
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use edge_limiter_fuzz::*;
+
+    use super::*;
+
+    /// Either version, written by hand from the specification.
+    fn header() -> impl Strategy<Value = (Vec<u8>, IpAddr)> {
+        let parts = (address(), any::<u16>(), prop::option::of(0..20_u8));
+        parts.prop_map(|(client, port, padding)| {
+            let (version, family, octets) = match client {
+                IpAddr::V4(address) => (4, 0x11, address.octets().to_vec()),
+                IpAddr::V6(address) => (6, 0x21, address.octets().to_vec()),
+            };
+            let Some(padding) = padding else {
+                let server = if version == 4 { "192.0.2.1" } else { "2001:db8::1" };
+                let line = format!("PROXY TCP{version} {client} {server} {port} 443\r\n");
+                return (line.into_bytes(), client);
+            };
+            let (server, ports) = (vec![1; octets.len()], [port.to_be_bytes(), [1, 187]].concat());
+            let rest =
+                [octets, server, ports, vec![4, 0, padding], vec![0; padding.into()]].concat();
+            let start = b"\r\n\r\n\0\r\nQUIT\n\x21";
+            ([start, &[family, 0, rest.len() as u8][..], &rest].concat(), client)
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_header_gives_its_client_and_leaves_what_follows(
+            (header, client) in header(),
+            after: Vec<u8>,
+        ) {
+            prop_assert!((0..header.len()).all(|end| proxy_header(&header[..end]).is_none()));
+            let read = proxy_header(&[&header[..], &after].concat());
+            prop_assert_eq!(read, Some(Some((header.len(), Some(client)))));
+        }
+
+        #[test]
+        fn a_verdict_on_a_damaged_header_stands_whatever_follows(
+            bytes in damaged(header().prop_map(|(header, _)| header)),
+        ) {
+            let first = (0..=bytes.len()).find_map(|end| proxy_header(&bytes[..end]));
+            prop_assert_eq!(first, proxy_header(&bytes));
+            prop_assert!(first.flatten().is_none_or(|(length, _)| length <= bytes.len()));
+        }
+    }
+}

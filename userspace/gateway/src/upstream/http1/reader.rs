@@ -140,7 +140,8 @@ impl Reader {
             return Ok(None);
         };
         let status = StatusCode::from_u16(parsed.code.unwrap_or_default())?;
-        let (mut keeps_alive, mut closes) = (parsed.version == Some(1), false);
+        let is_old = parsed.version == Some(0);
+        let (mut keeps_alive, mut closes) = (!is_old, false);
         let (mut stated_length, mut is_chunked) = (None, false);
         let mut kept = SmallVec::<[_; 16]>::new();
         for field in parsed.headers.iter() {
@@ -198,6 +199,7 @@ impl Reader {
         self.keeps_alive = keeps_alive
             && !closes
             && !has_both
+            && (!is_chunked || !is_old)
             && status != StatusCode::SWITCHING_PROTOCOLS
             && self.place != Place::BodyUntilClose;
         Ok(Some(response))
@@ -283,7 +285,7 @@ mod tests {
     use super::*;
 
     /// The status, body and trailers that arrive whole, and whether the connection can be used again.
-    fn read(reply: &[u8], piece_size: usize) -> Result<String, BodyError> {
+    pub(super) fn read(reply: &[u8], piece_size: usize) -> Result<String, BodyError> {
         let (mut reader, mut seen) = (Reader::default(), String::new());
         reader.start(false);
         for piece in reply.chunks(piece_size) {
@@ -296,7 +298,7 @@ mod tests {
             while let Some(frame) = reader.take_frame()? {
                 seen += &frame.data_ref().map_or_else(
                     || format!("{:?}", frame.trailers_ref().unwrap()),
-                    |data| String::from_utf8_lossy(data).into(),
+                    |data| data.escape_ascii().to_string(),
                 );
             }
         }
@@ -325,6 +327,10 @@ mod tests {
                 Some("200 {\"sum\": \"1\"}|reused"),
             ),
             ("HTTP/1.0 200 OK\nConnection: Keep-Alive\nContent-Length: 0\n\n", Some("200 |reused")),
+            (
+                "HTTP/1.0 200 OK\nConnection: keep-alive\nTransfer-Encoding: chunked\n\n0\n\n",
+                Some("200 |closed"),
+            ),
             ("HTTP/1.0 200 OK\nContent-Length: 0\n\n", Some("200 |closed")),
             ("HTTP/1.1 200 OK\nConnection: x, close\nContent-Length: 0\n\n", Some("200 |closed")),
             ("HTTP/1.1 200 OK\n\nuntil the end", Some("200 until the end|closed")),
@@ -352,3 +358,6 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz;
