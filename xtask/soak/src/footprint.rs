@@ -5,8 +5,8 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use edge_limiter_testbed::process::Usage;
 
-/// The allocator keeps and returns pages in its own time.
-const SPARE_BYTES: u64 = 2 << 20;
+/// The allocator takes memory in huge pages, so this is one for each worker.
+const SPARE_BYTES: u64 = 4 << 20;
 /// Pooled upstream connections come and go.
 const SPARE_DESCRIPTORS: u64 = 8;
 
@@ -28,27 +28,26 @@ impl Footprint {
     }
 
     fn heap(&self) -> [u64; 4] {
-        self.medians(|usage| usage.heap)
+        self.lows(|usage| usage.heap)
     }
 
     fn descriptors(&self) -> [u64; 4] {
-        self.medians(|usage| usage.descriptors as u64)
+        self.lows(|usage| usage.descriptors as u64)
     }
 
-    /// One for each quarter of the run.
-    fn medians(&self, measure: fn(&Usage) -> u64) -> [u64; 4] {
+    /// One for each quarter of the run. A leak raises these, and memory that waits to be returned
+    /// after a reload does not.
+    fn lows(&self, measure: fn(&Usage) -> u64) -> [u64; 4] {
         [0, 1, 2, 3].map(|quarter| {
             let [from, to] = [quarter, quarter + 1].map(|edge| self.0.len() * edge / 4);
-            let mut values: Vec<_> = self.0[from..to].iter().map(measure).collect();
-            values.sort_unstable();
-            values.get(values.len() / 2).copied().unwrap_or(0)
+            self.0[from..to].iter().map(measure).min().unwrap_or(0)
         })
     }
 }
 
 impl fmt::Display for Footprint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "The steady node, as the median of each quarter of the run:")?;
+        writeln!(out, "The steady node, at its lowest in each quarter of the run:")?;
         writeln!(out, "heap, MiB    {:.1?}", self.heap().map(mebibytes))?;
         write!(out, "descriptors  {:?}", self.descriptors())
     }

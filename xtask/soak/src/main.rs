@@ -37,7 +37,7 @@ struct Arguments {
     #[arg(long)]
     binary: PathBuf,
     /// How long to go on
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(2..=10_000))]
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(5..=10_000))]
     minutes: u64,
 }
 
