@@ -4,8 +4,8 @@
 
 use std::net::IpAddr;
 
-use proptest::{collection::vec, sample::Index, test_runner::RngSeed};
 pub use proptest::{self, prelude::*};
+use proptest::{collection::vec, sample::Index, test_runner::RngSeed};
 
 /// Every run sees the same cases, so a failure needs no file to repeat it.
 pub fn seeded() -> ProptestConfig {

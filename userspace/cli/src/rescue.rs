@@ -2,7 +2,11 @@
 
 use anyhow::{Result, ensure};
 use edge_limiter_config::{Config, Flags};
-use edge_limiter_control::{Done, commands::Unblock, offline};
+use edge_limiter_control::{
+    Done,
+    commands::{Status, Unblock},
+    offline,
+};
 
 use crate::{arguments::Common, client::Client, run::STATE_FILE};
 
@@ -26,6 +30,19 @@ pub(crate) fn detach(common: &Common, named: &[String]) -> Result<()> {
         _ => named.to_vec(),
     };
     ensure!(!interfaces.is_empty(), "say which interface with --iface NAME");
+    // Its keeper would put the filter back within seconds.
+    if let Some(client) =
+        common.state_dir().ok().and_then(|folder| Client::connect(&folder).ok()?)
+    {
+        let filtered =
+            client.call(&Status {})?.kernel.into_iter().flat_map(|kernel| kernel.interfaces);
+        for name in filtered.map(|interface| interface.name) {
+            ensure!(
+                !interfaces.contains(&name),
+                "a running instance filters {name}; stop it, or let everything pass with `set kernel --mode report`"
+            );
+        }
+    }
     let mut sentences = Vec::new();
     for interface in interfaces {
         sentences.push(match edge_limiter_kernel::offline::detach(&interface)? {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use edge_limiter_admin::SOCKET_NAME;
-use edge_limiter_config::{Config, Flags};
+use edge_limiter_config::Config;
 use rustix::fs::{Mode, OFlags};
 
 use crate::arguments::Common;
@@ -36,10 +36,11 @@ impl StateDir {
 impl Common {
     pub(crate) fn state_dir(&self) -> Result<PathBuf> {
         let file = self.config_file().filter(|_| self.state_dir.is_none());
-        let config = file.map(|file| Config::load(Some(file), Flags::default())).transpose();
-        let config = config
+        let stated = file
+            .map(Config::state_dir_in)
+            .transpose()
             .context("cannot look up `state_dir`; pass --state-dir, or fix the configuration")?;
-        self.state_dir_with(config.as_ref())
+        stated.flatten().map_or_else(|| self.state_dir_with(None), Ok)
     }
 
     pub(crate) fn state_dir_with(&self, config: Option<&Config>) -> Result<PathBuf> {

@@ -109,6 +109,22 @@ impl Config {
         Ok(Self { file: Some(file.to_owned()), ..config })
     }
 
+    /// The file's `state_dir` alone, so that a mistake elsewhere in it does not keep commands from
+    /// a running instance.
+    pub fn state_dir_in(file: &Path) -> Result<Option<PathBuf>, Problem> {
+        #[derive(Deserialize)]
+        struct Only {
+            state_dir: Option<PathBuf>,
+        }
+        let find = |text: String| {
+            let own_line = text.lines().find(|line| line.starts_with("state_dir: "));
+            let part = own_line.or(text.contains("state_dir").then_some(&text));
+            let only = part.map(serde_saphyr::from_str::<Only>).transpose()?;
+            Ok(only.and_then(|only| Some(file.parent()?.join(only.state_dir?))))
+        };
+        read(file).and_then(find).map_err(|problem| problem.in_file(file))
+    }
+
     /// Relative paths in `text` start at `folder`.
     pub fn parse(text: &str, folder: &Path, flags: Flags) -> Result<Self, Problem> {
         let budget = serde_saphyr::budget! { max_nodes: 4_000_000, max_events: 8_000_000 };

@@ -123,3 +123,17 @@ fn a_file_reads_the_same_however_it_was_saved() {
         assert_eq!(read(&form), read(&clean), "{form:?}");
     }
 }
+
+#[test]
+fn the_state_folder_is_found_in_a_file_that_has_a_mistake() {
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("state-folder.yaml");
+    let rows = [
+        ("limts: [\nstate_dir: state # here\n", Some("state")),
+        ("{\"state_dir\": \"state\", \"limts\": {}}", Some("state")),
+        ("limts: [\n", None),
+    ];
+    for (text, expected) in rows {
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(Config::state_dir_in(&file), Ok(expected.map(|name| file.with_file_name(name))));
+    }
+}

@@ -67,6 +67,8 @@ pub(crate) struct State {
     pub(crate) setup: Arc<Setup>,
     pub(crate) trusted_proxies: Vec<IpNet>,
     pub(crate) block_list: ListSummary,
+    /// Why the last reload changed nothing.
+    pub(crate) failed_reload: Option<String>,
     /// The limits and the policy in force.
     pub(crate) limits: Vec<Limit>,
     pub(crate) policy: Policy,
@@ -96,6 +98,7 @@ impl Control {
             setup,
             trusted_proxies,
             block_list: ListSummary::default(),
+            failed_reload: None,
             limits: Vec::new(),
             policy: Policy::default(),
             endings: BTreeSet::new(),

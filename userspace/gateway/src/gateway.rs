@@ -50,7 +50,7 @@ pub(crate) struct Shared {
     pub(crate) unfinished_writes: Count,
     pub(crate) is_short_of_memory: AtomicBool,
     pub(crate) tallies: OnceLock<Vec<Arc<WorkerTally>>>,
-    applying: Mutex<()>,
+    pub(crate) applying: Mutex<()>,
 }
 
 impl Gateway {
@@ -87,7 +87,9 @@ impl Gateway {
             site => Arc::new(Site::new(setup, site.map(Arc::as_ref))),
         };
         let terms = Terms::new(site, limits, &shared.store, earlier.as_deref())?;
-        shared.doors.replace(&setup.entrances)?;
+        if *shared.phase.borrow() < Phase::Draining {
+            shared.doors.replace(&setup.entrances)?;
+        }
         shared.terms.store(Some(terms.into()));
         shared.generation.fetch_add(1, Release);
         shared.phase.send_modify(|_| {});

@@ -37,6 +37,7 @@ pub use directory::{API_KEY_ISSUER, ApiKey, Org};
 pub use error::Error;
 pub use gateway::Gateway;
 pub use observe::{Breach, Busiest, Episode, Histogram, Measures, QuotaNotice, Span, Volume};
+pub use request::listed_hops;
 pub use routing::{Routed, Routes};
 pub use setup::Setup;
 pub use stats::{LimitStats, Stats, UpstreamStats};

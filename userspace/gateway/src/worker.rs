@@ -20,7 +20,7 @@ use tokio::{
 use crate::{
     Error, chores,
     gateway::Shared,
-    listen::{Acceptors, Arrival, Colleague},
+    listen::{Acceptors, Arrival, Colleague, Door},
     observe::Interest,
     request::Ids,
     stats::WorkerTally,
@@ -103,9 +103,16 @@ impl Workers {
                 thread::sleep(Duration::from_millis(5));
             }
         };
-        shared.phase.send_replace(Phase::Draining);
+        let enter = |phase, accepts: fn(&Door) -> bool| {
+            let _no_reload = shared.applying.lock();
+            shared.doors.close_unless(accepts);
+            shared.phase.send_replace(phase);
+        };
+        enter(Phase::Draining, |door| {
+            door.entrance().settings.health.is_some() && !door.is_systemds
+        });
         wait_for(&|| shared.doors.opened_before_draining.get());
-        shared.phase.send_replace(Phase::Closing);
+        enter(Phase::Closing, |_| false);
         wait_for(&|| {
             shared.tallies.get().into_iter().flatten().map(|tally| tally.connections.get()).sum()
         });

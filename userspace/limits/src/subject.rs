@@ -22,7 +22,7 @@ pub struct Subject {
     pub home: Digest,
     /// Whether credentials or the configuration vouch for it; anyone can mint the other kind.
     pub verified: bool,
-    /// For people: `org acme`, `address 192.0.2.7`.
+    /// For people: `org acme`, `user ada of acme`, `address 192.0.2.7`.
     pub label: Arc<str>,
 }
 
@@ -78,11 +78,11 @@ impl Subject {
     pub fn user(issuer: &str, org: Option<&str>, name: &str) -> Self {
         let digest = Digest::of(["user", issuer, org.unwrap_or_default(), name].map(str::as_bytes));
         let home = org.map_or(digest, |org| Self::org(org).digest);
-        Self { digest, home, verified: true, label: Self::label(&Key::User, name) }
+        Self { digest, home, verified: true, label: Self::label(&Key::User, name) }.of(org)
     }
 
     pub fn api_key(org: &str, id: &str) -> Self {
-        Self { home: Self::org(org).digest, ..Self::new(&Key::ApiKey, id) }
+        Self { home: Self::org(org).digest, ..Self::new(&Key::ApiKey, id) }.of(Some(org))
     }
 
     /// The subject of a limit that counts by this and `other` together.
@@ -95,14 +95,28 @@ impl Subject {
         }
     }
 
-    /// The org's name, if `label` is an org's.
-    pub fn org_of_label(label: &str) -> Option<&str> {
-        label.strip_prefix("org ")
+    /// The name of the org that is `home`, from the label of the org, or of a user or key of it.
+    /// Names may hold any words, so a reading counts only if its digest fits.
+    pub fn org_of_label(label: &str, home: Digest) -> Option<&str> {
+        let after_of = label.match_indices(" of ").map(|(at, of)| &label[at + of.len()..]);
+        let rests = label.strip_prefix("org ").into_iter().chain(after_of);
+        let mut names = rests.flat_map(|rest| {
+            [rest].into_iter().chain(rest.match_indices(" and ").map(|(end, _)| &rest[..end]))
+        });
+        names.find(|name| Self::org(name).digest == home)
+    }
+
+    fn of(self, org: Option<&str>) -> Self {
+        let Some(org) = org else { return self };
+        Self { label: format!("{} of {}", self.label, Self::clipped(org)).into(), ..self }
+    }
+
+    fn clipped(value: &str) -> &str {
+        &value[..value.char_indices().nth(Self::LABEL_CHARS).map_or(value.len(), |(end, _)| end)]
     }
 
     fn label(key: &Key, value: &str) -> Arc<str> {
-        let end = value.char_indices().nth(Self::LABEL_CHARS).map_or(value.len(), |(end, _)| end);
-        format!("{} {}", key.noun(), &value[..end]).into()
+        format!("{} {}", key.noun(), Self::clipped(value)).into()
     }
 }
 
@@ -189,6 +203,18 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+
+    #[test]
+    fn a_label_names_its_org_whatever_the_names_hold() {
+        let org = "bread and butter of old";
+        let user = Subject::user("", Some(org), "ada of acme");
+        let route = Subject::new(&Key::Route, "a");
+        for subject in [Subject::org(org), Subject::api_key(org, "1"), user.and(&route), user] {
+            assert_eq!(Subject::org_of_label(&subject.label, subject.home), Some(org));
+        }
+        let alone = Subject::user("", None, "ada of acme");
+        assert_eq!(Subject::org_of_label(&alone.label, alone.home), None);
+    }
 
     #[test]
     fn names_cannot_collide() {

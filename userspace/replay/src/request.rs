@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeSet, net::IpAddr};
 
 use edge_limiter_config::{Config, Problem, Route};
-use edge_limiter_gateway::{Routed, Routes};
+use edge_limiter_gateway::{Routed, Routes, listed_hops};
 use edge_limiter_limits::{Key, Kind, Limit, Micros, Moment};
 use ipnet::IpNet;
 use smallvec::SmallVec;
@@ -98,15 +98,12 @@ impl<'a> Reader<'a> {
     }
 
     fn client(&self, peer: IpAddr, forwarded_for: Option<&str>) -> IpAddr {
-        let mut hops = forwarded_for
-            .unwrap_or_default()
-            .rsplit(',')
-            .map_while(|hop| hop.trim().parse::<IpAddr>().ok());
+        let mut hops = listed_hops(forwarded_for.unwrap_or_default().as_bytes());
         let mut client = peer;
         while self.proxies.iter().any(|proxy| proxy.contains(&client))
-            && let Some(hop) = hops.next()
+            && let Some(hop) = hops.next().flatten()
         {
-            client = hop.to_canonical();
+            client = hop;
         }
         client
     }

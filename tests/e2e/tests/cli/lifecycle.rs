@@ -135,3 +135,19 @@ fn a_second_signal_stops_at_once_and_still_saves_usage() -> Result<()> {
     assert_eq!(gateway.json("usage --all")?["limits"][0]["used"], 1);
     Ok(())
 }
+
+#[test]
+fn a_reload_that_fails_or_loses_a_plan_says_so() -> Result<()> {
+    let gateway = Gateway::start("plans: {pro: {}}\nlimits: {monthly: {per: ip, quota: 5/month}}")?;
+    assert!(gateway.reload("plans: {pro: {}}\nlimts: {}").is_err());
+    assert!(gateway.json("status")?["warnings"].to_string().contains("the last reload failed"));
+
+    gateway.configure(&edge_limiter_e2e::complete("plans: {team: {}}", &gateway.api, None))?;
+    let notes = gateway.json("reload")?["notes"].to_string();
+    assert!(
+        notes.contains("plan `pro` is gone") && notes.contains("quota `monthly` is gone"),
+        "{notes}"
+    );
+    assert_eq!(gateway.json("status")?["warnings"].to_string(), "[]");
+    Ok(())
+}

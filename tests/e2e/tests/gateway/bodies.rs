@@ -178,3 +178,25 @@ fn five_gigabytes_each_way_take_constant_memory() -> Result<()> {
     assert_eq!(received, MEGABYTES * 1_000_000);
     Ok(())
 }
+
+#[test]
+fn curl_sees_why_its_http2_upload_was_refused() -> Result<()> {
+    let gateway = Gateway::start("auth: $JWT")?;
+    gateway.write("upload", vec![0; 5_000_000])?;
+    for _ in 0..5 {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["--silent", "--show-error", "--http2-prior-knowledge", "--data-binary"]);
+        curl.arg(format!("@{}", gateway.path("upload").display()))
+            .arg(format!("http://{}/", gateway.address()));
+        assert!(edge_limiter_e2e::output(&mut curl)?.contains("missing_credentials"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_broken_reply_is_passed_on_as_far_as_it_came_and_logged() -> Result<()> {
+    let gateway = Gateway::start("")?;
+    let reply = gateway.client().raw("GET /?drop=body&part=some HTTP/1.1\r\nHost: a\r\n\r\n")?;
+    assert!(reply.starts_with("HTTP/1.1 200") && !reply.ends_with("0\r\n\r\n"), "{reply}");
+    gateway.wait_for_log("closed within the reply")
+}

@@ -129,3 +129,12 @@ fn a_last_good_reply_goes_only_to_the_caller_who_got_it() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn one_orgs_bad_request_does_not_take_the_service_from_another() -> Result<()> {
+    let gateway = Gateway::start("auth: $JWT")?;
+    let (acme, beta) = (gateway.user("ada", "acme"), gateway.user("bo", "beta"));
+    assert_eq!(acme.statuses("/?status=500", 20)?, [500; 20]);
+    assert_eq!((acme.get("/")?.status, beta.get("/")?.status), (503, 200));
+    Ok(())
+}

@@ -47,6 +47,20 @@ fn a_websocket_outlasts_timeouts_and_reloads() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_shutdown_refuses_new_connections_and_does_not_wait_for_a_websocket() -> Result<()> {
+    let echo = Server::start(Site::default(), websocket_echo)?;
+    let mut gateway = Gateway::start(&upstream(&echo))?;
+    let (mut socket, address) = (open(&gateway.client())?, gateway.address());
+    gateway.signal(rustix::process::Signal::TERM)?;
+    eventually("the port to close", || Ok(TcpStream::connect(address).is_err()))?;
+    // Shorter than the 30 seconds that requests are given.
+    socket.get_ref().set_read_timeout(Some(Duration::from_secs(20)))?;
+    let timed_out = matches!(socket.read(), Err(tungstenite::Error::Io(error)) if error.kind() == std::io::ErrorKind::WouldBlock);
+    assert!(!timed_out && gateway.wait()?.success());
+    Ok(())
+}
+
 fn a_websocket_holds_its_slot_until_it_ends(store: Store) -> Result<()> {
     let echo = Server::start(Site::default(), websocket_echo)?;
     let limit = "limits: {sockets: {per: ip, concurrency: 1}}";

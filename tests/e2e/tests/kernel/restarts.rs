@@ -86,6 +86,8 @@ fn a_stop_detaches_unless_told_to_keep_attached() -> Result<()> {
 fn unblock_and_detach_work_with_no_instance() -> Result<()> {
     let mut host = Host::start("block: [198.18.0.2]")?;
     host.instance.run("block 198.18.0.1")?;
+    assert!(host.instance.complaint("detach --iface edge0")?.contains("a running instance"));
+    assert!(host.instance.complaint("set kernel.established --rate 1/min")?.contains("--force"));
     host.instance.kill();
     assert!(!host.hears(source(1))?);
 

@@ -98,8 +98,8 @@ fn reservations_in_flight_hold_the_budget(store: Store) -> Result<()> {
     drop(abandoned);
     gateway.api.release();
     assert_eq!(finished.finish()?.body, events[1]);
-    // Hanging up before the usage is stated must not make a request free.
-    eventually("the usage to settle", || Ok([430, 60].contains(&used(&gateway, "acme", "budget")?)))
+    // Hanging up before the usage is stated changes nothing.
+    settles_at(&gateway, "acme", 60)
 }
 
 fn a_reply_may_overdraw_but_the_next_request_is_refused(store: Store) -> Result<()> {

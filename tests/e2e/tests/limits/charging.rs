@@ -68,9 +68,9 @@ fn a_cost_that_can_never_fit_is_an_error_and_not_a_wait() -> Result<()> {
         )
     };
     let gateway = Gateway::start(&config(10))?;
-    assert!(
-        gateway.complaint("set rate --rate 100/min --burst 9 --org acme")?.contains("costs 10")
-    );
+    let told = gateway.json("set rate --rate 100/min --burst 9 --org acme")?;
+    assert!(told["notes"].to_string().contains("costs 10"), "{told}");
+    assert_eq!(gateway.user("ada", "acme").get("/")?.error("code"), "cost_exceeds_limit");
     let file = Setup::new(&edge_limiter_e2e::complete(&config(9), &gateway.api, None))?;
     assert!(file.complaint("check --config edge-limiter.yaml")?.contains("costs 10"));
 

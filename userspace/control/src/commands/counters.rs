@@ -259,6 +259,11 @@ impl<'a> Account<'a> {
         state: &State,
         subject: &Subject,
     ) -> Result<(), Error> {
+        // A user with no org has nothing to do with an org that shares its name.
+        if Subject::org_of_label(&subject.label, subject.home).is_none() {
+            self.org = Org::default();
+            self.assume(state, None);
+        }
         if let Some(row) = control.store.usage(&self.limit.name, Some(subject), None).await?.pop() {
             self.assume(state, row.account.plan.as_deref());
         }

@@ -4,12 +4,16 @@ use std::mem;
 
 use clap::Args;
 use edge_limiter_config::Config;
+use edge_limiter_limits::Kind;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use super::{Command, Done};
-use crate::{Control, Error, Loaded, control::State, error::refuse, store_options::store_options};
+use crate::{
+    Control, Error, Loaded, control::State, error::refuse, store_options::store_options,
+    with_causes,
+};
 
 /// Read the configuration and its files again; after a mistake, nothing changes
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
@@ -29,13 +33,16 @@ impl Command for Reload {
         let mut state = control.state.lock().await;
         control.collect_refusals(&state).await;
         let had_list = state.block_list.entries > 0;
-        block_in_place(|| {
+        let before = state.config.clone();
+        let switched = block_in_place(|| {
             let loaded = Loaded::read_after(
                 Some(&state.setup),
                 Config::load(Some(file), control.flags.clone())?,
             )?;
             control.switch_to(&mut state, loaded)
-        })?;
+        });
+        state.failed_reload = switched.as_ref().err().map(|error| with_causes(error));
+        switched?;
         tracing::info!("reloaded {}", file.display());
         control.pardon(&mut state).await?;
         let emptied = (had_list && state.block_list.entries == 0)
@@ -43,8 +50,26 @@ impl Command for Reload {
         Ok(Done::default()
             .saying(format!("Reloaded {}.", file.display()))
             .noting(control.warnings(&state))
-            .noting(emptied))
+            .noting(emptied)
+            .noting(losses(&before, &state.config)))
     }
+}
+
+/// A plan or a quota that is renamed looks like one that is gone, and customers would notice first.
+fn losses<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item = String> {
+    let plans = old.plans.keys().filter(|plan| !new.plans.contains_key(*plan)).map(|plan| {
+        format!(
+            "plan `{plan}` is gone, so the orgs, keys and tokens that name it get the default plan"
+        )
+    });
+    let quotas = old.limits.iter().filter(|limit| matches!(limit.kind, Kind::Quota(_)));
+    let quotas = quotas.filter(|quota| new.limits.iter().all(|limit| limit.name != quota.name));
+    plans.chain(quotas.map(|quota| {
+        format!(
+            "quota `{}` is gone; its usage is kept, and counts again only under that name",
+            quota.name
+        )
+    }))
 }
 
 impl Control {

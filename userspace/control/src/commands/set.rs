@@ -1,10 +1,7 @@
 //! `set` and `unset`.
 
 use clap::Args;
-use edge_limiter_gateway::Org;
-use edge_limiter_limits::{
-    Algorithm, Capped, Kind, Limit, Micros, Mode, Moment, Numbers, Quota, Rate,
-};
+use edge_limiter_limits::{Algorithm, Capped, Kind, Micros, Mode, Moment, Numbers, Quota, Rate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +14,9 @@ use crate::{
     layers::{ALL, numbers_for},
     saved::{Change, Changes, RecordKey},
 };
+
+/// The packets below which an interactive session is of no use for undoing a mistake.
+const USABLE_SESSION: Rate = Rate::new(100, Micros::SECOND);
 
 /// Change a limit or a kernel budget, at once and durably
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +52,10 @@ pub struct Set {
     /// Shown beside the change
     #[arg(long)]
     pub reason: Option<String>,
+    /// Do it even if it may lock you out
+    #[arg(long)]
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// Undo `set`
@@ -89,6 +93,18 @@ impl Command for Set {
             until: duration.map(|span| now + span),
         };
         check(control, &state, &key, &change)?;
+        let is_crippling =
+            rate.and_then(Capped::cap).is_some_and(|rate| rate.compare(USABLE_SESSION).is_lt());
+        if is_kernel(&self.limit)
+            && self.limit.ends_with(".established")
+            && is_crippling
+            && !self.force
+        {
+            refuse!(
+                "under {USABLE_SESSION}, `{}` would stall every connection, your SSH session included; add --force if you mean it",
+                self.limit
+            );
+        }
 
         let mut changes: Changes = state.saved.get(&key).unwrap_or_default();
         changes.push(change);
@@ -98,7 +114,8 @@ impl Command for Set {
             (!numbers.is_empty()).then(|| untouched_plans(&state, &key, numbers)).flatten();
         Ok(done
             .saying(format!("{}{}.", in_force(&state, &key, now), lasting(duration)))
-            .noting(shadowed))
+            .noting(shadowed)
+            .noting(priced_out(&state, &key, now)))
     }
 }
 
@@ -185,35 +202,22 @@ fn check(control: &Control, state: &State, key: &RecordKey, change: &Change) -> 
                     limit.scope()
                 );
             }
-            let org = org.map(|org| state.org(org, change.at));
-            check_costs(state, limit, plan, org, change)
+            Ok(())
         }
     }
 }
 
-/// Checks that every caller whom the change reaches can still afford each route.
-fn check_costs(
-    state: &State,
-    limit: &Limit,
-    plan: Option<&str>,
-    org: Option<Org>,
-    change: &Change,
-) -> Result<(), Error> {
-    let mut limit = Limit { mode: change.mode.unwrap_or(limit.mode), ..limit.clone() };
-    let mut plans: Vec<_> = state.config.plan_names().collect();
-    let is_override = org.is_some();
-    let mut org = org.unwrap_or_default();
-    let changed = match plan {
-        Some(plan) => limit.plans.entry(plan.to_owned()).or_default(),
-        None if is_override => org.overrides.entry(limit.name.clone()).or_default(),
-        None => &mut limit.numbers,
-    };
-    *changed = change.numbers.over(*changed);
-    if let Some(only) = plan.or(org.plan.as_deref()) {
-        plans = vec![Some(only)];
-    }
-    let mut numbers = plans.into_iter().map(|plan| numbers_for(&limit, &org, plan));
-    numbers.try_for_each(|numbers| state.config.affords(&limit, &numbers)).map_err(Error::Mistake)
+/// Names a route that some caller whom the change reaches can no longer afford. It is no mistake:
+/// cutting an org down in an incident may well be meant.
+fn priced_out(state: &State, key: &RecordKey, now: Moment) -> Option<String> {
+    let (name, plan, org) = key.target()?;
+    let (limit, org) =
+        (state.limit(name).ok()?, org.map(|org| state.org(org, now)).unwrap_or_default());
+    let only = plan.or(org.plan.as_deref());
+    let mut plans = state.config.plan_names().filter(|&plan| only.is_none() || plan == only);
+    let cause = plans
+        .find_map(|plan| state.config.affords(limit, &numbers_for(limit, &org, plan)).err())?;
+    Some(format!("Some requests now get 403: {cause}."))
 }
 
 /// `org-rate`, `org-rate on plan pro`, `org-rate for org acme`.
@@ -246,7 +250,13 @@ fn in_force(state: &State, key: &RecordKey, now: Moment) -> String {
             } else {
                 format!(" in {} mode", limit.mode)
             };
-            format!("{what} is now {}{mode}", numbers_for(limit, &org, plan))
+            // A token may name another plan than the default.
+            let numbers = numbers_for(limit, &org, plan);
+            let is_guessed = matches!(key, RecordKey::Override { .. }) && org.plan.is_none();
+            let varies =
+                state.config.plan_names().any(|other| numbers_for(limit, &org, other) != numbers);
+            let proviso = if is_guessed && varies { " on the default plan" } else { "" };
+            format!("{what} is now {numbers}{proviso}{mode}")
         }
         (_, _, Ok(budget)) if is_kernel(name) => {
             format!("{what} is now {}", budget.in_force(&state.policy))

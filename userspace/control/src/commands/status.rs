@@ -153,6 +153,9 @@ impl Control {
     pub(super) fn warnings(&self, state: &State) -> Vec<String> {
         let mut warnings: Vec<_> = state.config.warnings.iter().map(ToString::to_string).collect();
         warnings.extend_from_slice(state.setup.warnings());
+        warnings.extend(state.failed_reload.iter().map(|cause| {
+            format!("the last reload failed, so the configuration before it is running: {cause}")
+        }));
         warnings.extend(self.kernel.iter().flat_map(|_| kernel::host_warnings()));
         let waiting = self.awaiting_restart(&state.config);
         warnings.extend(

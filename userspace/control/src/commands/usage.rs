@@ -39,9 +39,9 @@ pub struct UsageReport {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct UsageLine {
     pub name: String,
-    /// Set when the count is an org's.
+    /// The org that the subject is, or belongs to.
     pub org: Option<String>,
-    /// Whose count it is: `org acme`, `user ada`.
+    /// Whose count it is: `org acme`, `user ada of acme`.
     pub subject: Arc<str>,
     pub plan: Option<Arc<str>>,
     pub unit: Option<String>,
@@ -173,7 +173,7 @@ fn quota_line(
     now: Moment,
 ) -> Option<UsageLine> {
     let UsageRow { account, usage: mut count, .. } = row;
-    let own_name = Subject::org_of_label(&account.label).filter(|_| limit.per == [Key::Org]);
+    let own_name = Subject::org_of_label(&account.label, account.home);
     let name = asked_org.cloned().or_else(|| own_name?.parse().ok());
     let org = name.as_ref().map_or_else(Org::default, |name| state.org(name, now));
     let mut plan = account.plan.clone();

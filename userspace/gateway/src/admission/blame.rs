@@ -64,10 +64,16 @@ fn explain(exchange: &Exchange, line: &Line, now: Moment) -> Refusal {
     let refusal = match line.charge(exchange).map(|charge| charge.rule) {
         Some(Rule::Quota { calendar, .. }) => {
             let kind = if calendar.every == Every::Day { "Daily" } else { "Monthly" };
-            let (used, size) =
-                (grouped(line.outcome.map_or(0, |outcome| outcome.used)), grouped(capacity));
-            Code::QuotaExceeded
-                .because(format!("{kind} quota exceeded for {who}: {used} of {size} {unit} used."))
+            let used = line.outcome.map_or(0, |outcome| outcome.used);
+            let needed = if used < capacity {
+                format!(", and this request needs {}", grouped(line.cost))
+            } else {
+                String::new()
+            };
+            let (used, size) = (grouped(used), grouped(capacity));
+            Code::QuotaExceeded.because(format!(
+                "{kind} quota exceeded for {who}: {used} of {size} {unit} used{needed}."
+            ))
         }
         Some(Rule::Concurrency(slots)) => Code::ConcurrencyLimitExceeded.because(format!(
             "Too many requests at once for {who}: the limit is {}.",

@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, fmt};
 
-use http::request::Parts;
+use http::{header, request::Parts};
+use memchr::memmem;
 use serde::{
     Deserializer,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -41,6 +42,7 @@ pub(super) fn in_body(name: &str, head: &Parts, body: &[u8]) -> Field<'static> {
     drop(json.deserialize_map(Members { name, values: &mut values }));
     let mut texts: Vec<Cow<str>> =
         in_form(name, body).chain(in_form(name, query_of(head))).collect();
+    texts.extend(in_multipart(name, head, body));
     for value in values {
         match value {
             Value::Null => {}
@@ -63,6 +65,29 @@ fn in_form<'a>(name: &str, form: &'a [u8]) -> impl Iterator<Item = Cow<'a, str>>
     form_urlencoded::parse(form)
         .filter(move |(sent, _)| sent.eq_ignore_ascii_case(name))
         .map(|(_, value)| value)
+}
+
+/// RFC 7578. Servers differ on how they quote and split, so any part that may have the name counts.
+fn in_multipart<'a>(name: &str, head: &Parts, body: &'a [u8]) -> Vec<Cow<'a, str>> {
+    let kind = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
+    if !kind.to_ascii_lowercase().starts_with(b"multipart/") {
+        return Vec::new();
+    }
+    let is_name = |parameter: &[u8]| {
+        let plain =
+            parameter.iter().filter(|byte| !b" \t\r\"".contains(byte)).map(u8::to_ascii_lowercase);
+        plain.eq(b"name=".iter().copied().chain(name.bytes().map(|byte| byte.to_ascii_lowercase())))
+    };
+    let ends = memmem::find_iter(body, b"\r\n--").chain([body.len()]);
+    let parts = ends.scan(0, |start, end| Some(&body[std::mem::replace(start, end)..end]));
+    let values = parts.filter_map(|part| {
+        let (headers, value) = part.split_at(memmem::find(part, b"\r\n\r\n")?);
+        headers
+            .split(|byte| b";\n".contains(byte))
+            .any(is_name)
+            .then(|| String::from_utf8_lossy(&value[4..]))
+    });
+    values.collect()
 }
 
 fn only<'a>(name: &str, mut values: impl Iterator<Item = Cow<'a, str>>) -> Field<'a> {
@@ -103,6 +128,24 @@ impl<'de> Visitor<'de> for Members<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_multipart_form_is_a_form() {
+        let request =
+            http::Request::post("/").header("content-type", "multipart/form-data; boundary=b");
+        let (head, ()) = request.body(()).unwrap().into_parts();
+        let part = |name: &str, value: &str| {
+            format!("--b\r\nContent-Disposition: form-data; {name}\r\n\r\n{value}\r\n")
+        };
+        let read = |parts: &[String]| {
+            in_body("email", &head, (parts.concat() + "--b--\r\n").as_bytes()).map_err(drop)
+        };
+        let (email, other) =
+            (part("name=\"email\"", "A@b"), part("name=\"p\"; filename=\"email\"", "x"));
+        assert_eq!(read(&[other.clone(), email.clone()]), Ok(Some("a@b".into())));
+        assert_eq!(read(&[other]), Ok(None));
+        assert_eq!(read(&[email, part("NAME=email", "c@d")]), Err(()));
+    }
 
     #[test]
     fn a_body_gives_one_value_or_is_refused() {

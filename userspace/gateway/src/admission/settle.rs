@@ -78,6 +78,15 @@ impl super::Bill {
                 .any(|line| line.is_open && line.active(exchange).limit.unit.is_some())
     }
 
+    /// Whether the rest of the reply may still say what it used.
+    pub(crate) fn awaits_usage(&self) -> bool {
+        self.lines.iter().filter_map(|line| line.meter.as_ref()).any(|meter| !meter.is_final())
+    }
+
+    pub(crate) fn free_slots(&mut self) {
+        self.slots = None;
+    }
+
     pub(crate) fn read_reply(&mut self, frame: &hyper::body::Frame<bytes::Bytes>) {
         self.lines
             .iter_mut()

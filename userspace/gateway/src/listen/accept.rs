@@ -63,13 +63,9 @@ impl Acceptors {
         Self { colleagues, own, running: Vec::new() }
     }
 
-    /// Starts and stops tasks to suit the listeners and the phase.
+    /// Starts and stops tasks to suit the listeners.
     pub(crate) fn follow(&mut self, worker: &Rc<Worker>) {
-        let accepts = |door: &Door| match worker.phase.get() {
-            Phase::Serving | Phase::Notice => !door.is_closed(),
-            Phase::Draining => door.entrance().settings.health.is_some() && !door.is_systemds,
-            Phase::Closing | Phase::Stopped => false,
-        };
+        let accepts = |door: &Door| !door.is_closed();
         self.running
             .extract_if(.., |(socket, _)| !accepts(&socket.door))
             .for_each(|(_, task)| task.abort());

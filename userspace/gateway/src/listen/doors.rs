@@ -101,12 +101,23 @@ impl Doors {
         for (socket, entrance) in sockets.iter().zip(entrances) {
             socket.door.entrance.store(entrance.clone());
         }
+        self.keep_only(sockets, &unused);
+        Ok(())
+    }
+
+    /// A socket that stayed open with no one accepting would keep clients waiting for nothing.
+    pub(crate) fn close_unless(&self, stays: impl Fn(&Door) -> bool) {
+        let (kept, unused): (_, Vec<_>) =
+            self.all().iter().cloned().partition(|socket| stays(&socket.door));
+        self.keep_only(kept, &unused);
+    }
+
+    fn keep_only(&self, sockets: Vec<Arc<ListeningSocket>>, unused: &[Arc<ListeningSocket>]) {
         for socket in unused {
             socket.door.is_closed.store(true, Relaxed);
             self.closed.raise();
         }
         self.sockets.store(sockets.into());
-        Ok(())
     }
 
     /// Counts a new connection, if there is room for it.

@@ -12,5 +12,5 @@ mod tunnel;
 
 pub(crate) use accept::{Acceptors, Arrival, Colleague};
 pub(crate) use connection::Connection;
-pub(crate) use doors::{Doors, Entrance};
+pub(crate) use doors::{Door, Doors, Entrance};
 pub(crate) use tunnel::Tunnel;

@@ -20,13 +20,12 @@ use super::{Connection, activity::Watched, doors::Door};
 use crate::{
     request,
     transport::{BUFFER_BYTES, ThisThread},
+    upstream::LINGER,
     worker::Phase,
 };
 
 /// How long a connection with no request in flight may hold up a shutdown.
 pub(super) const LAST_CALL: Duration = Duration::from_secs(1);
-/// How long the rest of a refused upload is read and thrown away.
-const LINGER: Duration = Duration::from_secs(5);
 /// After this long between requests, an HTTP/1 connection gives up hyper's 17 KB of buffers.
 const REST_AFTER: Duration = Duration::from_millis(250);
 

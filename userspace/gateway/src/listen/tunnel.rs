@@ -1,11 +1,13 @@
 //! A WebSocket, once both sides have agreed to it.
 
-use std::{io, pin::pin, time::Duration};
+use std::{future::poll_fn, io, pin::pin, task::Poll, time::Duration};
 
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::activity::Watched;
-use crate::{request::Exchange, upstream::Download};
+use crate::{request::Exchange, upstream::Download, worker::Phase};
+
+const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Tunnel {
     pub(crate) download: Download,
@@ -15,14 +17,30 @@ pub(crate) struct Tunnel {
 
 impl Tunnel {
     pub(super) async fn run(self, mut client: Watched) -> io::Result<()> {
-        let Self { mut download, exchange: _exchange } = self;
+        let Self { mut download, exchange } = self;
         let (mut upstream, eager) = download.take_tunnel().ok_or(io::ErrorKind::Unsupported)?;
         let activity = client.activity.clone();
-        let mut copying = pin!(async {
+        let mut relaying = pin!(async {
             client.write_all(&eager).await?;
             client.flush().await?;
             copy_bidirectional(&mut client, &mut upstream).await.map(drop)
         });
+        // A WebSocket has no end to wait for, so a shutdown gives it only a moment.
+        let mut farewell = pin!(async {
+            poll_fn(|_| {
+                if exchange.worker().phase.get() < Phase::Draining {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(())
+                }
+            })
+            .await;
+            tokio::time::sleep(FAREWELL).await;
+        });
+        let mut copying = pin!(poll_fn(|cx| match relaying.as_mut().poll(cx) {
+            Poll::Pending => farewell.as_mut().poll(cx).map(Ok),
+            ended => ended,
+        }));
         // Silence is noticed within a quarter more than the timeout.
         let (step, mut silent_steps) = (Duration::from(download.idle_timeout()) / 4, 0);
         while silent_steps < 4 {

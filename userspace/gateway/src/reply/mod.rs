@@ -4,8 +4,10 @@ mod content;
 mod last_good;
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -22,6 +24,9 @@ use crate::{
     upstream::{BodyError, Download},
 };
 
+/// How long a metered reply is still read after its client has gone.
+const READ_ON_FOR: Duration = Duration::from_secs(3);
+
 pub(crate) struct Reply {
     content: Content,
     exchange: Option<Box<Exchange>>,
@@ -30,6 +35,8 @@ pub(crate) struct Reply {
     closing: Option<(JoinHandle<()>, Option<Frame<Bytes>>)>,
     /// Whether a frame was handed over and the next has not been asked for.
     is_unclaimed: bool,
+    /// Held back for one turn, in which hyper sends what came before it.
+    failure: Option<BodyError>,
 }
 
 /// An upstream's reply, with whatever has to read it on its way.
@@ -77,7 +84,7 @@ pub(crate) async fn conclude(
 
 impl Reply {
     fn new(content: Content, exchange: Option<Box<Exchange>>) -> Self {
-        Self { content, exchange, closing: None, is_unclaimed: false }
+        Self { content, exchange, closing: None, is_unclaimed: false, failure: None }
     }
 
     fn set_unclaimed(&mut self, is_unclaimed: bool) {
@@ -102,7 +109,17 @@ impl Body for Reply {
             return Poll::Ready(self.closing.take().and_then(|(_, last)| last).map(Ok));
         }
         self.set_unclaimed(false);
-        let frame = ready!(self.content.poll_frame(cx)).transpose()?;
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        let frame = match ready!(self.content.poll_frame(cx)).transpose() {
+            Ok(frame) => frame,
+            Err(failure) => {
+                self.failure = Some(failure);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        };
         if let Some((exchange, frame)) = self.exchange.as_mut().zip(frame.as_ref()) {
             exchange.bytes_sent += frame.data_ref().map_or(0, Bytes::len) as u64;
             exchange.bill.read_reply(frame);
@@ -136,7 +153,25 @@ impl Drop for Reply {
         if let Some(mut exchange) =
             self.exchange.take_if(|exchange| exchange.bill.needs_closing(exchange))
         {
-            tokio::task::spawn_local(async move { admission::close(&mut exchange, false).await });
+            let content = std::mem::replace(&mut self.content, Content::Whole(Bytes::new()));
+            tokio::task::spawn_local(async move {
+                let is_whole =
+                    exchange.bill.awaits_usage() && read_on(&mut exchange, content).await;
+                admission::close(&mut exchange, is_whole).await;
+            });
         }
     }
+}
+
+/// A stream states its usage last, and clients hang up on its last event, or just before it.
+/// Returns whether the reply ended in time.
+async fn read_on(exchange: &mut Exchange, mut content: Content) -> bool {
+    exchange.bill.free_slots();
+    let rest = async {
+        while let Some(frame) = poll_fn(|cx| content.poll_frame(cx)).await {
+            exchange.bill.read_reply(&frame.ok()?);
+        }
+        Some(())
+    };
+    tokio::time::timeout(READ_ON_FOR, rest).await.is_ok_and(|ended| ended.is_some())
 }

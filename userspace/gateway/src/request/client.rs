@@ -2,13 +2,14 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     rc::Rc,
 };
 
 use edge_limiter_limits::{Digest, Moment, Source, Subject};
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderMap, HeaderName};
 
+use super::hops::hops;
 use crate::{abuse::Standing, worker::Worker};
 
 /// A direct client lives as long as its connection, and keeps what is costly to work out.
@@ -38,14 +39,10 @@ impl Client {
         worker: &Worker,
     ) -> Rc<Self> {
         let lines = headers.get_all(name).iter().rev();
-        let mut hops = lines
-            .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
-            .map(<[u8]>::trim_ascii);
+        let mut hops = lines.flat_map(|line| hops(name, line.as_bytes()));
         let mut client = peer.clone();
         while client.standing(worker).is_proxy {
-            let hop = hops.find(|hop| !hop.is_empty()).and_then(|hop| str::from_utf8(hop).ok());
-            let hop = if name == header::FORWARDED { hop.and_then(for_parameter) } else { hop };
-            match hop.and_then(address_in) {
+            match hops.next().flatten() {
                 Some(address) => client = Rc::new(Self::new(address, true)),
                 None => break,
             }
@@ -61,19 +58,4 @@ impl Client {
         self.standing.update(|known| worker.shared.access.standing(self.address, known));
         self.standing.get()
     }
-}
-
-/// RFC 7239: `for="[2001:db8::1]:4711";proto=https`.
-fn for_parameter(element: &str) -> Option<&str> {
-    let mut pairs = element.split(';').filter_map(|pair| pair.trim().split_once('='));
-    pairs
-        .find(|(name, _)| name.eq_ignore_ascii_case("for"))
-        .map(|(_, value)| value.trim_matches('"'))
-}
-
-fn address_in(hop: &str) -> Option<IpAddr> {
-    let bare = hop.trim_matches(['[', ']']).parse();
-    bare.or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip()))
-        .ok()
-        .map(|address| address.to_canonical())
 }

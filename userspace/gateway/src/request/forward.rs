@@ -60,7 +60,9 @@ pub(crate) async fn forward(
                 return Ok(response);
             }
             *response.version_mut() = Version::HTTP_11;
-            headers::strip(response.headers_mut(), |_| false);
+            // HTTP/2 clients reject a 204 that states a length.
+            let is_bodiless = response.status() == StatusCode::NO_CONTENT;
+            headers::strip(response.headers_mut(), |name| is_bodiless && name == "content-length");
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 if !is_websocket {
                     return Err(
@@ -88,6 +90,7 @@ pub(crate) fn manner(exchange: &Exchange, route: &ResolvedRoute) -> Manner {
         keeps_host: route.settings.rewrite.as_ref().is_some_and(|rewrite| rewrite.host.is_some()),
         is_once_only: exchange.commitment.is_some() && route.settings.idempotency.is_some(),
         client_timeout: exchange.connection.entrance.settings.timeout,
+        caller: exchange.org_subject().digest,
     }
 }
 

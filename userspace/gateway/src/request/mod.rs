@@ -6,6 +6,7 @@ mod cors;
 mod exchange;
 pub(crate) mod forward;
 mod headers;
+mod hops;
 mod id;
 mod normalise;
 mod own_usage;
@@ -13,9 +14,10 @@ mod relocate;
 
 use std::{convert::Infallible, pin::Pin, rc::Rc, sync::atomic::Ordering::Relaxed};
 
-use http::{Request, Response, StatusCode, request::Parts};
+use http::{Request, Response, StatusCode, Version, request::Parts};
 use hyper::body::Incoming;
 
+pub use self::hops::listed_hops;
 pub(crate) use self::{
     added::Added,
     client::Client,
@@ -30,7 +32,7 @@ use crate::{
     refusal::{Code, Refusal},
     reply::{self, Content, Reply},
     transcode,
-    upstream::Upload,
+    upstream::{Inflow, Upload},
     worker::Phase,
 };
 
@@ -44,6 +46,7 @@ pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) ->
     let mut exchange = Exchange::begin(connection, &request);
     let commitment = exchange.commitment.clone();
     let (mut head, body) = request.into_parts();
+    let body = Inflow::new(body, head.version == Version::HTTP_2 && !exchange.is_grpc);
     let handling = Box::pin(async move {
         let response = match phases(&mut exchange, &mut head, body).await {
             Ok(response) => response,
@@ -65,7 +68,7 @@ pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) ->
 async fn phases(
     exchange: &mut Exchange,
     head: &mut Parts,
-    body: Incoming,
+    body: Inflow,
 ) -> Result<Response<Content>, Refusal> {
     let terms = exchange.terms.clone();
     normalise::normalise(head, exchange.stated_length)?;

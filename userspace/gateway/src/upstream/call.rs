@@ -8,13 +8,13 @@ use std::{
 };
 
 use edge_limiter_config::Protocol;
-use edge_limiter_limits::{Micros, Moment, breaker::Call};
-use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
+use edge_limiter_limits::{Digest, Micros, Moment, breaker::Call};
+use http::{HeaderValue, Request, Response, Version, header, request::Parts};
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
-    Download, Upload, Upstream,
+    BodyError, Download, Upload, Upstream,
     link::{Link, Outgoing, SendError},
     pool::{Lease, Need},
     targets::Target,
@@ -39,6 +39,8 @@ pub(crate) struct Manner {
     /// Whether it must not be sent twice, whatever its method.
     pub(crate) is_once_only: bool,
     pub(crate) client_timeout: Micros,
+    /// The org, for the breaker.
+    pub(crate) caller: Digest,
 }
 
 pub(crate) struct Failure {
@@ -97,7 +99,7 @@ pub(crate) async fn call_adding(
         Box::pin(body.read_whole(manner.client_timeout)).await.map_err(Failure::unsent)?;
     }
     let now = worker.store.now();
-    let mut flight = upstream.enter(now).map_err(Failure::unsent)?;
+    let mut flight = upstream.enter(manner.caller, now).map_err(Failure::unsent)?;
     let is_replayable = may_repeat && body.whole().is_some();
     let need = match upstream.settings.protocol {
         Protocol::Auto if manner.is_grpc => Need::Http2,
@@ -120,8 +122,7 @@ pub(crate) async fn call_adding(
     };
     match attempts.run(head, added, body, now).await {
         Ok((response, mut lease)) => {
-            let call = if is_failure(&response) { Call::Failed } else { Call::Succeeded };
-            flight.record(call, worker.store.now());
+            flight.record(verdict(&response), worker.store.now());
             if let Some(Link::Http1(connection)) = &mut lease.link {
                 connection.recycle(std::mem::take(&mut head.headers));
             }
@@ -168,14 +169,8 @@ impl Attempts<'_> {
                 Ok(response) if self.accepts(&response, target) => return Ok((response, lease)),
                 Ok(_) => {}
                 Err(SendError { cause, unsent }) => {
-                    tracing::debug!(
-                        "upstream {}: {}: {}",
-                        self.upstream.name,
-                        target.address,
-                        with_causes(&*cause)
-                    );
                     self.was_sent = was_sent || unsent.is_none();
-                    self.recover(&mut lease, unsent.is_some())?;
+                    self.recover(&mut lease, &cause, unsent.is_some())?;
                     if let Some(unsent) = unsent {
                         *body = *unsent;
                     }
@@ -199,7 +194,12 @@ impl Attempts<'_> {
     }
 
     /// After a connection has failed. Succeeds if the request is to be sent again.
-    fn recover(&mut self, lease: &mut Lease, is_unsent: bool) -> Result<(), Refusal> {
+    fn recover(
+        &mut self,
+        lease: &mut Lease,
+        cause: &BodyError,
+        is_unsent: bool,
+    ) -> Result<(), Refusal> {
         if let Some(refusal) = self.progress.as_ref().and_then(|progress| progress.clients_fault())
         {
             return Err(refusal);
@@ -215,6 +215,9 @@ impl Attempts<'_> {
         }
         let goes_again =
             (is_unsent || self.is_replayable) && (is_stale || self.take_retry(&lease.target));
+        if !goes_again || !is_stale {
+            self.upstream.complain(&lease.target, &with_causes(&**cause), self.worker.store.now());
+        }
         if goes_again { Ok(()) } else { Err(failed()) }
     }
 
@@ -285,6 +288,7 @@ impl Attempts<'_> {
                 _ if is_clients_turn => return Err(stalled()),
                 _ => {
                     target.fail(self.worker.store.now());
+                    self.upstream.complain(target, &"no reply in time", self.worker.store.now());
                     return Err(Code::UpstreamTimeout.because(format!(
                         "The service did not answer within {}.",
                         settings.timeout
@@ -302,13 +306,14 @@ impl Attempts<'_> {
 }
 
 /// A 501 is the service's considered answer. gRPC says "unavailable" inside a 200.
-fn is_failure(response: &Response<()>) -> bool {
-    match response.status() {
-        StatusCode::OK => {
-            response.version() == http::Version::HTTP_2
-                && response.headers().get("grpc-status").is_some_and(|status| status == "14")
-        }
-        status => status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED,
+fn verdict(response: &Response<()>) -> Call {
+    let is_unavailable =
+        || response.headers().get("grpc-status").is_some_and(|status| status == "14");
+    match response.status().as_u16() {
+        200 if response.version() == Version::HTTP_2 && is_unavailable() => Call::Failed,
+        502..=504 => Call::Failed,
+        500 | 505..600 => Call::Erred,
+        _ => Call::Succeeded,
     }
 }
 

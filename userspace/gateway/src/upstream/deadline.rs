@@ -26,7 +26,7 @@ impl Upstream {
         }
         // The call itself was dropped, which a breaker takes for a client that hung up.
         let now = worker.store.now();
-        if let Ok(mut flight) = self.enter(now) {
+        if let Ok(mut flight) = self.enter(Default::default(), now) {
             flight.record(Call::Failed, now);
         }
         let message = format!("The service did not answer within {limit}.");

@@ -15,6 +15,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{BodyError, Flight, link::Link, pool::Lease};
 use crate::{
+    error::with_causes,
     refusal::{Code, Refusal},
     transport::Transport,
 };
@@ -74,6 +75,13 @@ impl Body for Download {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let next = self.lease.link.as_mut().map_or(Poll::Ready(None), |link| link.poll_frame(cx));
+        if let Poll::Ready(Some(Err(cause))) = &next {
+            self.flight.upstream.complain(
+                &self.lease.target,
+                &with_causes(&**cause),
+                self.lease.worker.store.now(),
+            );
+        }
         if next.is_ready() {
             self.is_silent = false;
             return next;

@@ -6,6 +6,7 @@ mod dns;
 mod download;
 mod health;
 mod http1;
+mod inflow;
 mod link;
 mod pool;
 mod targets;
@@ -13,22 +14,23 @@ mod upload;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU32, Ordering::Relaxed},
+    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 use edge_limiter_config as config;
 use edge_limiter_limits::{
-    Moment,
+    Digest, Micros, Moment,
     breaker::{Breaker, Call, Permit, State},
 };
 use parking_lot::Mutex;
 
-use self::targets::Targets;
+use self::targets::{Target, Targets};
 pub(crate) use self::{
     call::{Failure, Manner, call, call_adding},
     dns::keep_resolved,
     download::Download,
     health::keep_checked,
+    inflow::{Inflow, LINGER},
     pool::Pools,
     upload::Upload,
 };
@@ -52,6 +54,7 @@ pub(crate) struct Upstream {
     breaker: Option<Arc<Mutex<Breaker>>>,
     in_flight: Arc<Count>,
     retry_budget: AtomicU32,
+    quiet_until: AtomicU64,
 }
 
 /// One request's share of an upstream's capacity, and its leave from the breaker.
@@ -90,6 +93,7 @@ impl Upstream {
             breaker: breaker.or_else(|| Some(Arc::new(Breaker::new(settings.breaker()?).into()))),
             in_flight: earlier.map(|earlier| earlier.in_flight.clone()).unwrap_or_default(),
             retry_budget: AtomicU32::new(SAVED_RETRIES * 100),
+            quiet_until: AtomicU64::new(0),
         }
     }
 
@@ -114,14 +118,15 @@ impl Upstream {
         self.breaker.as_ref().map(|breaker| breaker.lock().state(now))
     }
 
-    fn enter(self: &Arc<Self>, now: Moment) -> Result<Flight, Refusal> {
+    fn enter(self: &Arc<Self>, caller: Digest, now: Moment) -> Result<Flight, Refusal> {
         if !self.in_flight.raise_below(self.settings.capacity.get().into()) {
             return Err(Code::Overloaded
                 .because("The service has too many requests in flight.")
                 .until(now, now));
         }
         let mut flight = Flight { upstream: self.clone(), permit: None };
-        let permit = self.breaker.as_ref().map(|breaker| breaker.lock().admit(now)).transpose();
+        let permit =
+            self.breaker.as_ref().map(|breaker| breaker.lock().admit(caller, now)).transpose();
         flight.permit = permit.map_err(|wait| {
             Code::CircuitOpen.because("The service is failing.").until(now + wait, now)
         })?;
@@ -133,6 +138,14 @@ impl Upstream {
             self.retry_budget.fetch_add(retries.budget_percent().into(), Relaxed);
         }
         Ok(flight)
+    }
+
+    /// Logs a failure, unless one was logged within the last second.
+    fn complain(&self, target: &Target, cause: &dyn std::fmt::Display, now: Moment) {
+        let is_due = |until| (until <= now.0).then_some((now + Micros::SECOND).0);
+        if self.quiet_until.fetch_update(Relaxed, Relaxed, is_due).is_ok() {
+            tracing::warn!("upstream {}: {}: {cause}", self.name, target.address);
+        }
     }
 
     /// Takes one retry from the budget, if the request has attempts left.

@@ -38,7 +38,7 @@ pub(super) struct Lease {
     pub(super) link: Option<Link>,
     pub(super) is_reused: bool,
     pub(super) target: Arc<Target>,
-    worker: Rc<Worker>,
+    pub(super) worker: Rc<Worker>,
     keep_alive: Micros,
 }
 

@@ -10,10 +10,10 @@ use std::{
 use bytes::Bytes;
 use edge_limiter_limits::{Micros, text::grouped};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, timeout};
 
-use super::BodyError;
+use super::{BodyError, Inflow};
 use crate::{
     refusal::{Code, Refusal},
     request::is_reserved,
@@ -24,7 +24,7 @@ const WHOLE_BYTES: u64 = 64 << 10;
 
 pub(crate) enum Upload {
     Whole(Bytes),
-    Streamed { body: Incoming, room: u64, progress: Rc<Progress> },
+    Streamed { body: Inflow, room: u64, progress: Rc<Progress> },
 }
 
 /// Tells whose turn it is, so that a slow client is not taken for a slow upstream.
@@ -42,7 +42,7 @@ enum State {
 }
 
 impl Upload {
-    pub(crate) fn new(body: Incoming, most: u64) -> Result<Self, Refusal> {
+    pub(crate) fn new(body: Inflow, most: u64) -> Result<Self, Refusal> {
         if body.is_end_stream() {
             return Ok(Self::empty());
         }
