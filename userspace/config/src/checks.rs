@@ -34,6 +34,7 @@ pub(crate) fn run(config: &mut Config) -> Result<(), Problem> {
             warnings.extend(unreachable_number(config, limit, plan));
         }
     }
+    warnings.extend(doubts_about_identity(config));
     config.warnings.extend(warnings);
     if [HeaderSet::XRatelimit, HeaderSet::XRatelimitSeconds]
         .iter()
@@ -78,6 +79,22 @@ impl Config {
             .iter()
             .filter_map(|(name, route)| Some((name.as_str(), route, route.cost_to(limit)?)))
     }
+}
+
+fn doubts_about_identity(config: &Config) -> impl Iterator<Item = Problem> {
+    let everyone =
+        config.trusted_proxies.networks.iter().filter(|network| network.0.prefix_len() == 0);
+    let everyone = everyone.map(|network| Problem::new(format!("`trusted_proxies` has {network}, so any client can choose its address and escape its limits; list only your proxies")));
+    let needs_credentials =
+        |key: &Key| matches!(key, Key::User | Key::Org | Key::ApiKey | Key::Claim(_));
+    let unidentified = config
+        .limits
+        .iter()
+        .filter(move |limit| !config.auth.is_present() && limit.per.iter().any(needs_credentials));
+    everyone.chain(unidentified.map(|limit| {
+        limit
+            .problem(format!("there is no `auth` section, so `{}` counts each address", limit.name))
+    }))
 }
 
 fn listeners(config: &Config) -> Result<(), Problem> {

@@ -90,6 +90,8 @@ fn a_mistake_names_its_line_and_its_remedy() {
 fn what_is_valid_but_unlikely_is_a_warning() {
     let rows = [
         ("auth: {jwt: [{secret: short}]}", "short enough to guess"),
+        ("trusted_proxies: {networks: 0.0.0.0/0}", "any client can choose its address"),
+        ("limits: {a: {per: user, rate: 1/s}}", "counts each address"),
         ("auth: {jwt: [{key_file: absent.pem}]}", "/nowhere/absent.pem does not exist"),
         (
             "limits: {a: {per: org, rate: 1/min}, b: {per: org, quota: 5000/day}}",

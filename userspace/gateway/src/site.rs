@@ -15,7 +15,7 @@ pub(crate) struct Site {
     /// In the order of the file, as are the routes and the plans.
     pub(crate) upstreams: Vec<Arc<Upstream>>,
     pub(crate) routes: Vec<ResolvedRoute>,
-    pub(crate) plans: Vec<PlanName>,
+    pub(crate) plans: Vec<Arc<str>>,
     pub(crate) default_plan: Option<usize>,
     pub(crate) everyone: Subject,
 }
@@ -38,10 +38,6 @@ pub(crate) struct ResolvedRoute {
     split: Vec<(Arc<Upstream>, u64)>,
 }
 
-pub(crate) struct PlanName {
-    pub(crate) name: Arc<str>,
-}
-
 impl Site {
     pub(crate) fn new(setup: &Arc<Setup>, earlier: Option<&Self>) -> Self {
         let config = &setup.config;
@@ -59,7 +55,7 @@ impl Site {
             .routes
             .iter()
             .map(|(name, route)| ResolvedRoute::new(setup, name, route, &named));
-        let plans = config.plans.keys().map(|name| PlanName { name: name.as_str().into() });
+        let plans = config.plans.keys().map(|name| name.as_str().into());
         Self {
             setup: setup.clone(),
             authenticator: Authenticator::new(setup, earlier.map(|site| &site.authenticator)),
@@ -79,7 +75,7 @@ impl Site {
     }
 
     pub(crate) fn plan_named(&self, name: &str) -> Option<usize> {
-        self.plans.iter().position(|plan| *plan.name == *name)
+        self.plans.iter().position(|plan| **plan == *name)
     }
 }
 

@@ -40,7 +40,7 @@ impl Terms {
                 counter: store.counter(&limit.name, limit.kind)?,
                 holding: before.map(|before| before.holding.clone()).unwrap_or_default(),
                 tally: before.map(|before| before.tally.clone()).unwrap_or_default(),
-                by_plan: site.plans.iter().map(|plan| limit.numbers_on(Some(&plan.name))).collect(),
+                by_plan: site.plans.iter().map(|plan| limit.numbers_on(Some(plan))).collect(),
                 is_within_org: limit.is_within_org(),
                 limit,
             })

@@ -73,7 +73,7 @@ impl FromStr for Rate {
             let period = format!("{one}{period}").parse().ok()?;
             Some(Self { count, period })
         };
-        let expected = "a rate such as 10/s, 60/min or 5/15min, with a whole count up to 10^12";
+        let expected = "a rate such as 10/s, 60/min or 5/15min, with a whole count up to 10^12; a count a month is a `quota`";
         parse().ok_or_else(|| ParseError::new(text, expected))
     }
 }
@@ -97,7 +97,7 @@ impl FromStr for Quota {
             None if text.trim() == "0" => Ok(Self { count: 0, every: Every::Month }),
             _ => Err(ParseError::new(
                 text,
-                "a quota such as 5000/day or 100000/month, with a whole count up to 10^12",
+                "a quota such as 5000/day or 100000/month, with a whole count up to 10^12; for shorter periods, use a `rate`",
             )),
         }
     }

@@ -214,6 +214,7 @@ impl Whose {
 fn users(state: &State, org: Option<&str>, name: &str) -> Vec<Subject> {
     let auth = &state.config.auth;
     let issuers = auth.jwt.iter().map(|entry| entry.issuer.as_deref().unwrap_or_default());
+    let issuers = issuers.chain(auth.introspection.iter().map(|server| server.url.as_str()));
     let issuers = issuers.chain(auth.api_keys.is_some().then_some(API_KEY_ISSUER));
     // An anonymous caller counts as its address.
     let address = name.parse().ok().filter(|_| org.is_none()).map(Subject::address);

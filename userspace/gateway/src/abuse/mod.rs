@@ -119,7 +119,7 @@ pub(crate) fn note_refusal(exchange: &Exchange, refusal: &Refusal) -> Option<(Mi
         Step::Ban => {
             let cause = blamed.map_or(Cause::Credentials, |line| Cause::Limit {
                 name: line.active(exchange).limit.name.clone(),
-                plan: exchange.plan.map(|plan| exchange.terms.site.plans[plan].name.to_string()),
+                plan: exchange.plan_name().map(ToString::to_string),
                 org: exchange
                     .caller
                     .as_ref()

@@ -134,7 +134,7 @@ impl Line {
             cost: self.cost,
             blocks: active.limit.blocks(),
             on_failure: active.limit.on_failure,
-            plan: exchange.plan.map(|plan| &exchange.terms.site.plans[plan].name),
+            plan: exchange.plan_name(),
         })
     }
 }

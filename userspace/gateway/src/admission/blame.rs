@@ -52,8 +52,9 @@ fn explain(exchange: &Exchange, line: &Line, now: Moment) -> Refusal {
     let (who, capacity) = (&line.subject(exchange).label, capacity(exchange, line));
     let unit = line.active(exchange).limit.unit.as_deref().unwrap_or("requests");
     if capacity == 0 {
-        let plan = exchange.plan.map(|plan| &exchange.terms.site.plans[plan].name);
-        let plan = plan.map_or_else(|| "your plan".to_owned(), |name| format!("the {name} plan"));
+        let plan = exchange
+            .plan_name()
+            .map_or_else(|| "your plan".to_owned(), |name| format!("the {name} plan"));
         return Code::NotInPlan.because(format!("This request is not included in {plan}."));
     }
     if capacity < line.cost {

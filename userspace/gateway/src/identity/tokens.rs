@@ -5,6 +5,7 @@ use std::{hash::BuildHasher, sync::Arc};
 use edge_limiter_config::{Auth, Issuer, KeySource, Located, Problem};
 use edge_limiter_limits::{Key, Micros, Moment};
 use foldhash::fast::RandomState;
+use http::header::AUTHORIZATION;
 use jsonwebtoken::DecodingKey;
 use quick_cache::{Weighter, sync::Cache};
 
@@ -119,7 +120,18 @@ impl Authenticator {
                 (self.introspect(introspector, text, now).await?, None)
             }
             (Some(_), ..) => return Err(invalid("The token's issuer is not trusted.")),
-            (None, ..) => return Err(invalid("The token is not a well-formed JWT.")),
+            (None, ..) => {
+                let keys = self.setup.config.auth.api_keys.as_ref();
+                return Err(invalid(match keys.map(|keys| &keys.header) {
+                    None => "The token is not a well-formed JWT.".to_owned(),
+                    Some(name) if name == AUTHORIZATION => {
+                        "The token is no JWT and no valid API key.".to_owned()
+                    }
+                    Some(name) => {
+                        format!("The token is not a well-formed JWT. An API key goes in `{name}`.")
+                    }
+                }));
+            }
         };
         let caller = Arc::new(caller);
         let verified = Verified { token: token.into(), caller: caller.clone(), signer };

@@ -108,7 +108,7 @@ impl Exchange {
     }
 
     pub(crate) fn plan_name(&self) -> Option<&Arc<str>> {
-        self.plan.map(|index| &self.terms.site.plans[index].name)
+        self.plan.map(|index| &self.terms.site.plans[index])
     }
 
     /// An anonymous caller counts as its address.

@@ -152,7 +152,7 @@ fn add_identity(exchange: &Exchange, added: &mut Added) {
         caller.org_header.iter().for_each(|org| added.push("x-org-id", org));
     }
     match exchange.plan {
-        Some(plan) => added.push("x-plan", &*site.plans[plan].name),
+        Some(plan) => added.push("x-plan", &*site.plans[plan]),
         None if site.plans.is_empty() => caller
             .iter()
             .flat_map(|caller| &caller.plan)

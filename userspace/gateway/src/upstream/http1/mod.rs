@@ -1,7 +1,7 @@
 //! HTTP/1.1 to an upstream, driven by the task of the request that it carries.
 //!
 //! hyper's client runs each connection as a task of its own behind two channels, and takes the
-//! request's head by value. That costs a fifth of a proxied request.
+//! request's head by value. That is much of what a proxied request costs.
 
 mod reader;
 mod writer;
