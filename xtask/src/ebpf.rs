@@ -71,8 +71,8 @@ fn build(shell: &Shell) -> Result<Vec<(PathBuf, &'static str)>> {
     install_core_sources(shell)?;
     install_linker(shell)?;
     let (target, strip) = (target_dir(shell), llvm_prefix(shell)?.join("bin/llvm-strip"));
+    let _folder = shell.push_dir(stage(shell, &target)?);
     let remapping = path_remapping(shell)?;
-    let _folder = shell.push_dir("xdp-limiter");
     cargo(shell, "build", &target).args(["--config", &remapping]).run()?;
 
     let mut objects = Vec::new();
@@ -83,6 +83,29 @@ fn build(shell: &Shell) -> Result<Vec<(PathBuf, &'static str)>> {
         objects.push((stripped, committed));
     }
     Ok(objects)
+}
+
+/// Copies both crates into one workspace. Cargo hashes the absolute path of a crate that is outside
+/// its workspace into symbol names, so each checkout would otherwise build other bytes.
+fn stage(shell: &Shell, target: &Path) -> Result<PathBuf> {
+    let stage = target.join("sources");
+    shell.remove_path(&stage)?;
+    let common = shell.create_dir(stage.join("common"))?;
+    cmd!(shell, "cp -R xdp-limiter/.cargo xdp-limiter/Cargo.lock xdp-limiter/src {stage}")
+        .quiet()
+        .run()?;
+    cmd!(shell, "cp -R xdp-limiter-common/src {common}").quiet().run()?;
+    let manifest = shell.read_file("xdp-limiter/Cargo.toml")?;
+    shell.write_file(
+        stage.join("Cargo.toml"),
+        manifest.replace("../xdp-limiter-common", "common"),
+    )?;
+    let version = env!("CARGO_PKG_VERSION");
+    let manifest = format!(
+        "package = {{ name = 'xdp-limiter-common', version = '{version}', edition = '2024' }}"
+    );
+    shell.write_file(common.join("Cargo.toml"), manifest)?;
+    Ok(stage)
 }
 
 /// The objects' line tables name source files, and must not depend on where those are.
