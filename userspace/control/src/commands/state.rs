@@ -35,16 +35,17 @@ impl Command for Export {
     type Reply = Import;
 
     async fn run(self, control: &Control) -> Result<Import, Error> {
-        let (state, now) = (control.state.lock().await, control.store.now());
+        // Reading usage can take many seconds, in which other commands must not wait.
+        let (limits, now) = (control.state.lock().await.limits.clone(), control.store.now());
         let mut usage = Vec::new();
-        for limit in state.limits.iter().filter(|limit| matches!(limit.kind, Kind::Quota(_))) {
+        for limit in limits.iter().filter(|limit| matches!(limit.kind, Kind::Quota(_))) {
             let ever = Period { start: Moment::default(), end: now };
             usage.extend(control.store.usage(&limit.name, None, Some(ever)).await?);
         }
         Ok(Import {
             format: FORMAT,
             exported_at: now,
-            records: state.saved.records.under("").cloned().collect(),
+            records: control.state.lock().await.saved.records.under("").cloned().collect(),
             usage,
         })
     }

@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::{Command, counters::Account};
 use crate::{Control, Error, Name, control::State, error::refuse, layers::numbers_for};
 
+const ROWS_A_TURN: usize = 10_000;
+
 /// Show what has been used of the limits
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -66,19 +68,18 @@ impl Command for Usage {
             refuse!("give either --org NAME or --all");
         }
         let month = self.period.as_deref().map(first_day).transpose()?;
-        let state = control.state.lock().await;
+        let limits = control.state.lock().await.limits.clone();
         let mut lines = Vec::new();
-        for limit in &state.limits {
+        for limit in &limits {
             let mut counted = match limit.kind {
-                Kind::Quota(_) => {
-                    control.quota_lines(&state, limit, self.org.as_ref(), month).await?
-                }
+                Kind::Quota(_) => control.quota_lines(limit, self.org.as_ref(), month).await?,
                 _ => Vec::new(),
             };
             counted.sort_by(|a, b| (&a.subject, a.period_start).cmp(&(&b.subject, b.period_start)));
             if let (Some(org), None, [Key::Org], []) =
                 (&self.org, month, &limit.per[..], &counted[..])
             {
+                let state = control.state.lock().await;
                 counted.push(control.live_line(&state, limit, org).await?);
             }
             lines.append(&mut counted);
@@ -103,9 +104,9 @@ impl Control {
         Ok(rows.into_iter().max_by_key(|row| row.usage.changed).and_then(|row| row.account.plan))
     }
 
+    /// A million rows take many seconds, so other commands and bans get the state in between.
     async fn quota_lines(
         &self,
-        state: &State,
         limit: &Limit,
         org: Option<&Name>,
         month: Option<Date>,
@@ -117,11 +118,13 @@ impl Control {
         let only = home.as_ref().filter(|_| limit.per == [Key::Org]);
         let mut rows = self.store.usage(&limit.name, only, month.map(in_any_zone)).await?;
         rows.retain(|row| home.as_ref().is_none_or(|home| row.account.home == home.digest));
-        let now = self.store.now();
-        Ok(rows
-            .into_iter()
-            .filter_map(|row| quota_line(state, limit, row, org, month, now))
-            .collect())
+        let (mut rows, mut lines, now) = (rows.into_iter(), Vec::new(), self.store.now());
+        while rows.len() > 0 {
+            tokio::task::yield_now().await;
+            let (state, turn) = (self.state.lock().await, rows.by_ref().take(ROWS_A_TURN));
+            lines.extend(turn.filter_map(|row| quota_line(&state, limit, row, org, month, now)));
+        }
+        Ok(lines)
     }
 
     /// A rate or a concurrency limit as it stands, or a quota that is still untouched.
