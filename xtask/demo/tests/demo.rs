@@ -25,7 +25,10 @@ fn it_shows_the_flood_offers_commands_that_work_and_leaves_nothing_behind() -> R
 
     let curl: Vec<_> = line("curl")?.split(['\'', ' ']).collect();
     let address = curl[7].trim_start_matches("http://").trim_end_matches("/orders");
-    assert_eq!(Client::new(address.parse()?).header("x-api-key", curl[5]).get("/orders")?.status, 200);
+    assert_eq!(
+        Client::new(address.parse()?).header("x-api-key", curl[5]).get("/orders")?.status,
+        200
+    );
     for words in shown.lines().filter_map(|line| line.trim().strip_prefix("cargo xtask ctl ")) {
         control.run(words.trim_end_matches("--watch"))?;
     }
