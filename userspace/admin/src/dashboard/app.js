@@ -52,10 +52,12 @@ function show(selector, node) {
 }
 
 async function call(path, request) {
-  const headers = {authorization: `Bearer ${sessionStorage.token}`};
+  const token = sessionStorage.token;
+  const headers = {authorization: `Bearer ${token}`};
   const reply = await fetch(path, request ? {method: "POST", headers, body: JSON.stringify(request)} : {headers});
   const answer = await reply.json();
-  if (reply.status === 401) delete sessionStorage.token;
+  // A late refusal of an earlier token must not sign out the one that replaced it.
+  if (reply.status === 401 && sessionStorage.token === token) delete sessionStorage.token;
   if (!reply.ok) throw new Error(reply.status === 401 ? "That token is not accepted." : answer.error.message);
   return answer;
 }
