@@ -12,6 +12,7 @@ use edge_limiter_control::{
     Done,
     commands::{Export, Import},
 };
+use edge_limiter_limits::text::without_bom;
 
 use crate::arguments::Common;
 
@@ -50,8 +51,7 @@ pub(crate) fn import(common: &Common, file: Option<&Path>) -> Result<()> {
         None => io::stdin().read_to_end(&mut json),
     };
     read.with_context(|| format!("cannot read {name}"))?;
-    let import: Import =
-        serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json))
-            .with_context(|| format!("{name} is not a whole file from `state export`, in UTF-8"))?;
+    let import: Import = serde_json::from_slice(without_bom(&json))
+        .with_context(|| format!("{name} is not a whole file from `state export`, in UTF-8"))?;
     common.ask(import)
 }

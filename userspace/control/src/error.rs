@@ -20,9 +20,3 @@ macro_rules! refuse {
     ($($message:tt)*) => { return Err($crate::Error::Mistake(format!($($message)*))) };
 }
 pub(crate) use refuse;
-
-/// An error and its sources on one line.
-pub fn with_causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}

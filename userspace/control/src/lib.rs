@@ -25,6 +25,7 @@ mod store_options;
 pub use audit::Actor;
 pub use commands::{Command, Done};
 pub use control::{Control, Options};
-pub use error::{Error, with_causes};
+pub use edge_limiter_limits::text::with_causes;
+pub use error::Error;
 pub use loaded::{Loaded, validate};
 pub use name::Name;

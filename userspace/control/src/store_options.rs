@@ -6,6 +6,7 @@ use std::{
 };
 
 use edge_limiter_config::{Config, Located, Problem, Secret, Store};
+use edge_limiter_limits::text::without_bom;
 use edge_limiter_store::{Clock, Options, RedisOptions, Tls, Topology};
 
 pub(crate) fn store_options(config: &Config, state_dir: &Path) -> Result<Options, Problem> {
@@ -51,5 +52,5 @@ fn read(path: &Located<PathBuf>) -> Result<Vec<u8>, Problem> {
         .and_then(|mut file| file.read_to_end(&mut pem))
         .map_err(|error| path.problem(format!("cannot read {}: {error}", path.display())))?;
     // A byte order mark would hide the first block.
-    Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
+    Ok(without_bom(&pem).to_vec())
 }

@@ -28,9 +28,3 @@ fn remedy(cause: &io::Error) -> &'static str {
         _ => "",
     }
 }
-
-/// An error and its causes, on one line.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}

@@ -3,6 +3,8 @@
 
 use std::borrow::Cow;
 
+use edge_limiter_limits::text::without_bom;
+
 /// The deepest nesting of arrays and objects, in requests and in replies.
 pub(crate) const DEEPEST: u32 = 100;
 
@@ -16,7 +18,7 @@ pub(crate) enum Flaw {
 
 /// Returns the one value in `bytes`, without a byte-order mark or the white space around it.
 pub(crate) fn checked(bytes: &[u8]) -> Result<&str, Flaw> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = without_bom(bytes);
     let text = str::from_utf8(bytes).map_err(|error| Flaw::Invalid(error.valid_up_to()))?;
     let mut cursor = Cursor::new(bytes);
     cursor.value()?;

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
+use edge_limiter_limits::text::without_bom;
 use http::{header, request::Parts};
 use memchr::memmem;
 use serde::{
@@ -35,8 +36,7 @@ pub(super) fn in_query<'a>(name: &str, head: &'a Parts) -> Field<'a> {
 /// The body is read both as JSON and as a form, whatever its stated type, and the query too,
 /// since frameworks differ on which of them they believe.
 pub(super) fn in_body(name: &str, head: &Parts, body: &[u8]) -> Field<'static> {
-    let mut json =
-        serde_json::Deserializer::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body));
+    let mut json = serde_json::Deserializer::from_slice(without_bom(body));
     let mut values = Vec::new();
     // Whatever follows a mistake, the values before it count.
     drop(json.deserialize_map(Members { name, values: &mut values }));

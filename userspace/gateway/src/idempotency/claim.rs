@@ -3,12 +3,11 @@
 use std::{rc::Rc, time::Duration};
 
 use edge_limiter_config::Idempotency;
-use edge_limiter_limits::{Digest, Micros};
+use edge_limiter_limits::{Digest, Micros, text::with_causes};
 use edge_limiter_store::{Swap, Swapped};
 
 use super::entry::{Entry, State};
 use crate::{
-    error::with_causes,
     refusal::{Code, Refusal},
     request::Exchange,
     worker::Worker,

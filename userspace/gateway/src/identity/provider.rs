@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use edge_limiter_limits::text::with_causes;
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
@@ -13,7 +14,7 @@ use super::{
     jwks::{KeySet, Origin},
     keys::KeyRing,
 };
-use crate::{error::with_causes, files::MAX_BYTES};
+use crate::files::MAX_BYTES;
 
 const REFRESH: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(5);

@@ -1,6 +1,6 @@
 //! The headers that the gateway adds to a request, already in HTTP/1's form.
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// Ten headers cost far less as text than as entries of a map that is written out at once.
@@ -15,9 +15,7 @@ impl Added {
     /// `value` must be a valid header value, and the request must not have this header.
     #[inline]
     pub(super) fn push(&mut self, name: &'static str, value: impl AsRef<[u8]>) {
-        for part in [name.as_bytes(), b": ", value.as_ref(), b"\r\n"] {
-            self.0.extend_from_slice(part);
-        }
+        write_field(&mut self.0, name, value.as_ref());
     }
 
     pub(crate) fn lines(&self) -> &[u8] {
@@ -37,5 +35,13 @@ impl Added {
             }
             start = end + 2;
         }
+    }
+}
+
+/// One header line. The `http` crate's names and values cannot hold a line break.
+#[inline]
+pub(crate) fn write_field(text: &mut impl BufMut, name: &str, value: &[u8]) {
+    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+        text.put_slice(part);
     }
 }

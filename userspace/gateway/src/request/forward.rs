@@ -75,10 +75,7 @@ pub(crate) async fn forward(
         }
         Err(failure) => {
             let refusal = Box::pin(note_failure(exchange, failure)).await;
-            let is_upstreams = refusal.code().status().is_server_error();
-            let stand_in =
-                is_upstreams.then(|| recall(exchange).or_else(|| fixed(exchange, fallback?)));
-            stand_in.flatten().ok_or(refusal)
+            unless_stood_in_for(refusal, || recall(exchange).or_else(|| fixed(exchange, fallback?)))
         }
     }
 }
@@ -126,9 +123,15 @@ pub(crate) async fn give_up(
     failure: Failure,
 ) -> Result<Response<Content>, Refusal> {
     let refusal = note_failure(exchange, failure).await;
-    let is_upstreams = refusal.code().status().is_server_error();
-    let fallback = route.settings.fallback.as_ref().filter(|_| is_upstreams);
-    fallback.and_then(|fallback| fixed(exchange, fallback)).ok_or(refusal)
+    unless_stood_in_for(refusal, || fixed(exchange, route.settings.fallback.as_ref()?))
+}
+
+/// A fallback stands in for the upstream's failures, never for the client's.
+fn unless_stood_in_for(
+    refusal: Refusal,
+    stand_in: impl FnOnce() -> Option<Response<Content>>,
+) -> Result<Response<Content>, Refusal> {
+    refusal.code().status().is_server_error().then(stand_in).flatten().ok_or(refusal)
 }
 
 /// For calls whose body the gateway makes, and whose reply it reads.

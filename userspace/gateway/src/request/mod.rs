@@ -19,7 +19,7 @@ use hyper::body::Incoming;
 
 pub use self::hops::listed_hops;
 pub(crate) use self::{
-    added::Added,
+    added::{Added, write_field},
     client::Client,
     exchange::Exchange,
     headers::is_reserved,

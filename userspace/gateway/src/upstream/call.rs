@@ -8,7 +8,7 @@ use std::{
 };
 
 use edge_limiter_config::Protocol;
-use edge_limiter_limits::{Digest, Micros, Moment, breaker::Call};
+use edge_limiter_limits::{Digest, Micros, Moment, breaker::Call, text::with_causes};
 use http::{HeaderValue, Request, Response, Version, header, request::Parts};
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -21,7 +21,6 @@ use super::{
     upload::{Progress, stalled},
 };
 use crate::{
-    error::with_causes,
     refusal::{Code, Refusal},
     request::Added,
     worker::Worker,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use edge_limiter_limits::Micros;
+use edge_limiter_limits::{Micros, text::with_causes};
 use http::HeaderMap;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Frame, SizeHint};
@@ -15,7 +15,6 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{BodyError, Flight, link::Link, pool::Lease};
 use crate::{
-    error::with_causes,
     refusal::{Code, Refusal},
     transport::Transport,
 };

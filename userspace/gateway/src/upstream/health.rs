@@ -6,6 +6,7 @@ use std::{
 };
 
 use edge_limiter_config::{HealthCheck, Protocol};
+use edge_limiter_limits::text::with_causes;
 use http::{Request, header};
 use tokio::{task::JoinSet, time::timeout};
 
@@ -14,7 +15,7 @@ use super::{
     link::{Link, Outgoing},
     targets::Target,
 };
-use crate::{error::with_causes, request::Added};
+use crate::request::Added;
 
 pub(crate) async fn keep_checked(upstream: Arc<Upstream>) {
     let Some(health) = upstream.settings.health.as_deref() else {

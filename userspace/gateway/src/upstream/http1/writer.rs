@@ -13,6 +13,7 @@ use hyper::body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
 use super::{BodyError, Outgoing, Transport, Upload};
+use crate::request::write_field;
 
 #[derive(Default)]
 pub(super) struct Writer {
@@ -41,22 +42,22 @@ impl Writer {
         for part in [head.method.as_str(), " ", target, " HTTP/1.1\r\n"] {
             text.extend_from_slice(part.as_bytes());
         }
-        field(text, "host", request.host);
+        write_field(text, "host", request.host);
         let mut states_length = [Method::POST, Method::PUT, Method::PATCH].contains(&head.method);
         for (name, value) in &head.headers {
             if name == header::CONTENT_LENGTH {
                 states_length = true;
             } else if name != header::HOST && name != header::TRANSFER_ENCODING {
-                field(text, name.as_str(), value.as_bytes());
+                write_field(text, name.as_str(), value.as_bytes());
             }
         }
         text.extend_from_slice(request.added.lines());
         let length = body.size_hint().exact();
         match length {
-            None => field(text, "transfer-encoding", b"chunked"),
+            None => write_field(text, "transfer-encoding", b"chunked"),
             Some(0) if !states_length => {}
             Some(length) => {
-                field(text, "content-length", itoa::Buffer::new().format(length).as_bytes())
+                write_field(text, "content-length", itoa::Buffer::new().format(length).as_bytes())
             }
         }
         text.extend_from_slice(b"\r\n");
@@ -111,7 +112,7 @@ impl Writer {
                     let trailers =
                         end.and_then(|frame| frame.err()?.into_trailers().ok()).unwrap_or_default();
                     trailers.iter().for_each(|(name, value)| {
-                        field(&mut self.before, name.as_str(), value.as_bytes())
+                        write_field(&mut self.before, name.as_str(), value.as_bytes())
                     });
                     self.before.extend_from_slice(b"\r\n");
                 }
@@ -137,13 +138,5 @@ impl Writer {
                 }
             },
         }
-    }
-}
-
-/// The `http` crate's names and values cannot hold a line break.
-#[inline]
-fn field(text: &mut BytesMut, name: &str, value: &[u8]) {
-    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-        text.extend_from_slice(part);
     }
 }
