@@ -47,6 +47,9 @@ fn it_shows_the_instance_live_and_hostile_text_as_text() -> Result<()> {
     page.wait_for("#sources", "127.0.0.1\t20\t12")?;
     page.wait_for("#refusals", "GET /'onload='alert(1)")?;
     let rises = "[...document.querySelectorAll('#requests polyline')].map(line => line.getBBox().height > 0)";
+    // In an instance's first second each line is one point, which has no height.
+    let points = "document.querySelector('#requests polyline').points.length";
+    eventually("a second point", || Ok(page.evaluate(points)?.as_u64() > Some(1)))?;
     assert_eq!(page.evaluate(rises)?, json!([false, false, true, true]));
 
     page.submit("#explain", "127.0.0.1")?;
