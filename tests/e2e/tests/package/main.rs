@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, as it should")]
 
 mod examples;
+mod system_calls;
 
 use std::{fs, process::Command, time::Duration};
 
@@ -23,8 +24,9 @@ fn output(command: &mut Command) -> String {
     stdout + &stderr
 }
 
-/// Runs both tiers, twice over the same state, with no capability but those named.
-fn check_main_job(setup: Setup, capabilities: &str) -> Result<()> {
+/// Runs both tiers, twice over the same state, through the command `wrapper` and with no
+/// capability but those named.
+fn check_main_job(setup: Setup, wrapper: &str, capabilities: &str) -> Result<()> {
     let network = Network::new()?;
     let api = network.server.enter(Api::start)?;
     let config = format!(
@@ -40,7 +42,7 @@ fn check_main_job(setup: Setup, capabilities: &str) -> Result<()> {
         .collect();
     let mut setup = setup
         .inside(&network.server)
-        .under(&format!("setpriv --no-new-privs --bounding-set -all{bounds}"));
+        .under(&format!("{wrapper} setpriv --no-new-privs --bounding-set -all{bounds}"));
     setup.arguments.push("--keep-attached".into());
     let mut instance = setup.start()?;
 
@@ -58,7 +60,7 @@ fn check_main_job(setup: Setup, capabilities: &str) -> Result<()> {
 }
 
 #[test]
-fn the_deb_has_its_parts_and_does_the_main_job_with_its_units_capabilities() -> Result<()> {
+fn the_deb_has_its_parts_and_does_the_main_job_within_its_units_bounds() -> Result<()> {
     let folder = Setup::new("")?;
     let mut build = Command::new(format!("{PROJECT}/packaging/deb/build.sh"));
     let package = output(build.arg(binary()?).arg(folder.path("")));
@@ -86,10 +88,12 @@ fn the_deb_has_its_parts_and_does_the_main_job_with_its_units_capabilities() -> 
             .arg(setup.path("edge-limiter.service")),
     );
     assert!(!verdict.contains("edge-limiter"), "{verdict}");
-    check_main_job(
-        setup,
-        unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap(),
-    )
+    let setting = |name| unit.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    let trace = folder.path("trace");
+    let tracer = system_calls::tracer(setting("SystemCallFilter="), &trace);
+    check_main_job(setup, &tracer, setting("CapabilityBoundingSet="))?;
+    assert_eq!(fs::read_to_string(trace)?, "", "the unit forbids these calls");
+    Ok(())
 }
 
 #[test]
@@ -99,5 +103,5 @@ fn the_daemon_sets_configuration_is_valid_and_its_capabilities_are_enough() -> R
         |start: &str, end: &str| manifest.split_once(start).unwrap().1.split_once(end).unwrap().0;
     let setup = Setup::new(between("edge-limiter.yaml: |", "---"))?;
     setup.run("check")?;
-    check_main_job(setup, between("add: [", "]"))
+    check_main_job(setup, "", between("add: [", "]"))
 }
