@@ -26,16 +26,44 @@ pub(crate) fn has(program: &str) -> bool {
 }
 
 pub(crate) fn install(shell: &Shell, tools: &[Tool]) -> Result<()> {
+    install_with(shell, tools, &[])
+}
+
+/// For a tool that Debian has from release 13 on. Debian 12 gets it from the backports on its own
+/// mirror, whose list of sources stays as it is.
+pub(crate) fn install_recent(shell: &Shell, tool @ (program, _): Tool) -> Result<()> {
+    if has(program) || !has("apt-get") {
+        return install(shell, &[tool]);
+    }
+    as_root(shell, "apt-get")?.args(["update", "-qq"]).run()?;
+    let mirrors = cmd!(shell, "apt-get indextargets --format '$(REPO_URI)'")
+        .args(["Label: Debian", "Release: bookworm"])
+        .read()?;
+    let Some(mirror) = mirrors.lines().next() else { return install(shell, &[tool]) };
+    let folder = shell.create_temp_dir()?;
+    let sources = folder.path().join("sources.list");
+    let suites = ["bookworm", "bookworm-backports"];
+    shell.write_file(&sources, suites.map(|it| format!("deb {mirror} {it} main\n")).concat())?;
+    let sources = format!("-oDir::Etc::SourceList={}", sources.display());
+    install_with(
+        shell,
+        &[tool],
+        &[&sources, "-oDir::Etc::SourceParts=-", "-oAPT::Get::List-Cleanup=0"],
+    )
+}
+
+fn install_with(shell: &Shell, tools: &[Tool], apt_options: &[&str]) -> Result<()> {
     let missing = tools.iter().filter(|(program, _)| !has(program));
     let packages: Vec<_> = missing.map(|&(_, package)| package).collect();
     if packages.is_empty() {
         return Ok(());
     }
     ensure!(has("apt-get"), "install these first (Debian's names): {}", packages.join(", "));
-    as_root(shell, "apt-get")?.args(["update", "-qq"]).run()?;
+    as_root(shell, "apt-get")?.args(["update", "-qq"]).args(apt_options).run()?;
     as_root(shell, "env")?
         .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "-y"])
         .arg("--no-install-recommends")
+        .args(apt_options)
         .args(&packages)
         .run()
         .with_context(|| format!("cannot install {}", packages.join(", ")))

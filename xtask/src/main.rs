@@ -25,7 +25,7 @@ Usage: cargo xtask COMMAND
   lint                      Check formatting and run clippy, on the XDP program too
   ebpf [--check]            Rebuild the BPF objects, or check that they match their sources
   package                   Make a .deb in target/package
-  bench [packets|http]      Measure against the usual designs
+  bench [NAME]              Measure `packets`, `decisions` or `http` against the usual designs
   soak [--minutes N]        Run a fleet through floods and faults, and check its counts
 ";
 

@@ -16,6 +16,7 @@ const TOOLS: &[Tool] = &[
     ("nft", "nftables"),
     ("promtool", "prometheus"),
     ("redis-server", "redis-server"),
+    ("strace", "strace"),
     ("systemd-analyze", "systemd"),
     ("tshark", "tshark"),
     ("/usr/lib/python3/dist-packages/jsonschema/__init__.py", "python3-jsonschema"),
@@ -27,6 +28,7 @@ const TOOLS: &[Tool] = &[
 /// Cargo builds as the calling user; only the test executables run as root.
 pub(crate) fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     host::install(shell, &[TOOLS, &host::NETWORK_TOOLS].concat())?;
+    host::install_recent(shell, ("valkey-check-rdb", "valkey-tools"))?;
     ebpf::rebuild_if_stale(shell)?;
     let target = host::target_dir(shell);
     cmd!(shell, "cargo build --package edge-limiter --target-dir {target}").run()?;

@@ -8,11 +8,12 @@ use std::{
     process::{self, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::eventually;
 
 /// Deleted on drop. A socket stays in the namespace that it was made in, on any thread.
 pub struct Namespace {
@@ -99,12 +100,9 @@ impl Namespace {
 
     /// A device discards what is sent until the kernel has noticed its carrier.
     pub(super) fn wait_until_up(&self, device: &str) -> Result<()> {
-        let deadline = Instant::now() + Duration::from_secs(10);
-        while !self.ip(&format!("link show {device}"))?.contains("state UP") {
-            ensure!(Instant::now() < deadline, "{device} did not come up");
-            thread::sleep(Duration::from_millis(10));
-        }
-        Ok(())
+        eventually(&format!("{device} to come up"), || {
+            Ok(self.ip(&format!("link show {device}"))?.contains("state UP"))
+        })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use super::{Redis, wait_for};
+use super::Redis;
+use crate::eventually;
 
 const MASTERS: usize = 3;
 const SLOTS: usize = 16384;
@@ -47,10 +48,10 @@ impl Cluster {
         self.wait_until_whole()?;
         let (master, replica) = (&self.nodes[master], self.nodes.last().context("no nodes")?);
         replica.query::<()>(&format!("CLUSTER REPLICATE {}", id(master)?))?;
-        wait_for("the replica", || Ok(master.info("slave0")?.contains("state=online")))?;
+        eventually("the replica", || Ok(master.info("slave0")?.contains("state=online")))?;
         let replicas = format!("CLUSTER REPLICAS {}", id(master)?);
         let knows = |node: &Redis| Ok(!node.query::<Vec<String>>(&replicas)?.is_empty());
-        self.nodes.iter().try_for_each(|node| wait_for("news of the replica", || knows(node)))
+        self.nodes.iter().try_for_each(|node| eventually("news of the replica", || knows(node)))
     }
 
     /// Moves the slot of a key that matches `pattern` to the next master, calling `between` before
@@ -94,7 +95,7 @@ impl Cluster {
                 && nodes.lines().count() == self.nodes.len()
                 && !nodes.contains("handshake"))
         };
-        self.nodes.iter().try_for_each(|node| wait_for("the cluster to form", || is_whole(node)))
+        self.nodes.iter().try_for_each(|node| eventually("the cluster to form", || is_whole(node)))
     }
 }
 

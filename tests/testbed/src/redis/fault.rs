@@ -4,7 +4,8 @@ use std::{thread, time::Duration};
 
 use anyhow::Result;
 
-use super::{Cluster, Redis, Sentinel, wait_for};
+use super::{Cluster, Redis, Sentinel};
+use crate::eventually;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -46,7 +47,7 @@ impl Fault {
             (_, Stage::Sentinel(group)) => {
                 group.master.kill();
                 meanwhile()?;
-                wait_for("the replica to take over", || is_master(&group.replica))
+                eventually("the replica to take over", || is_master(&group.replica))
             }
             (Self::ClusterMasterKilled, Stage::Cluster(cluster)) => {
                 let (master, _) = cluster.find("*:quota:*")?;
@@ -54,10 +55,10 @@ impl Fault {
                 // A replica that has had nothing but its first copy does not stand for election.
                 let offset = || cluster.nodes[3].info("slave_repl_offset");
                 let copied = offset()?;
-                wait_for("the replica to follow", || Ok(offset()? != copied))?;
+                eventually("the replica to follow", || Ok(offset()? != copied))?;
                 cluster.nodes[master].kill();
                 meanwhile()?;
-                wait_for("the replica to take over", || is_master(&cluster.nodes[3]))
+                eventually("the replica to take over", || is_master(&cluster.nodes[3]))
             }
             (_, Stage::Cluster(cluster)) => {
                 cluster.move_slot("*:quota:*", || thread::sleep(Duration::from_millis(50)))?;

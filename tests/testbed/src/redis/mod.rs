@@ -9,28 +9,35 @@ mod relay;
 mod sentinel;
 
 use std::{
-    env,
-    fs::{self, File},
+    env, fs,
     net::{Ipv4Addr, SocketAddr},
-    process::{Child, Command},
-    thread,
-    time::{Duration, Instant},
+    os::unix::process::CommandExt,
+    process::Command,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 pub use cluster::Cluster;
 pub use fault::{Fault, Stage};
 use redis::FromRedisValue;
 pub use relay::Relay;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, kill_process};
 pub use sentinel::Sentinel;
 use tempfile::TempDir;
 
+use crate::process::{Process, Signal};
+
 /// One server. Started within `Namespace::enter`, it listens on that namespace's loopback.
 pub struct Redis {
-    process: Child,
+    process: Process,
+    product: Product,
     port: u16,
     folder: TempDir,
+}
+
+#[derive(Clone, Copy)]
+enum Product {
+    Redis,
+    Valkey,
 }
 
 impl Redis {
@@ -40,22 +47,11 @@ impl Redis {
 
     /// `settings` are lines of `redis.conf`, in which `PORT` stands for the server's port.
     pub fn with(settings: &str) -> Result<Self> {
-        let mut attempts = 0;
-        loop {
-            // These ports, and a cluster's 10,000 above them, are below those that the kernel hands
-            // out, so a server that restarts finds its own still free.
-            let (folder, port) = (tempfile::tempdir()?, fastrand::u16(10_000..22_000));
-            let settings = settings.replace("PORT", &port.to_string());
-            let basics = format!("bind 127.0.0.1\nport {port}\nsave \"\"");
-            fs::write(folder.path().join("redis.conf"), format!("{basics}\n{settings}\n"))?;
-            let process = spawn(&folder)?;
-            let mut server = Self { process, port, folder };
-            attempts += 1;
-            match server.wait_until_ready() {
-                Err(_) if attempts < 10 && server.log().contains("already in use") => {}
-                ready => return ready.map(|()| server),
-            }
-        }
+        Self::launch(Product::Redis, settings)
+    }
+
+    pub fn valkey() -> Result<Self> {
+        Self::launch(Product::Valkey, "")
     }
 
     pub fn url(&self) -> String {
@@ -67,7 +63,7 @@ impl Redis {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.id()
+        self.process.pid()
     }
 
     pub fn connection(&self) -> Result<redis::Connection> {
@@ -104,38 +100,54 @@ impl Redis {
 
     /// Stops the process with SIGSTOP: its sockets stay open and nothing answers.
     pub fn freeze(&self) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.process), Signal::STOP)?)
+        self.signal(Signal::STOP)
     }
 
     pub fn thaw(&self) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.process), Signal::CONT)?)
+        self.signal(Signal::CONT)
     }
 
     /// Ends the process with SIGKILL, so whatever it has not saved is lost.
     pub fn kill(&mut self) {
-        // Both fail only if it has ended already.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.process.kill();
     }
 
     /// Kills the server and starts it again on the same port, with the same files.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
-        self.process = spawn(&self.folder)?;
+        self.process = self.product.spawn(&self.folder)?;
         self.wait_until_ready()
     }
 
-    fn log(&self) -> String {
-        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    fn launch(product: Product, settings: &str) -> Result<Self> {
+        let mut attempts = 0;
+        loop {
+            // These ports, and a cluster's 10,000 above them, are below those that the kernel hands
+            // out, so a server that restarts finds its own still free.
+            let (folder, port) = (tempfile::tempdir()?, fastrand::u16(10_000..22_000));
+            let settings = settings.replace("PORT", &port.to_string());
+            let basics = format!("bind 127.0.0.1\nport {port}\nsave \"\"");
+            fs::write(folder.path().join("redis.conf"), format!("{basics}\n{settings}\n"))?;
+            let mut server = Self { process: product.spawn(&folder)?, product, port, folder };
+            attempts += 1;
+            match server.wait_until_ready() {
+                Err(_) if attempts < 10 && server.process.log().contains("already in use") => {}
+                ready => return ready.map(|()| server),
+            }
+        }
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = Pid::from_raw(self.pid().cast_signed()).context("Redis has no process id")?;
+        Ok(kill_process(pid, signal)?)
     }
 
     /// Its own log is asked, since another test's server could answer on the port.
     fn wait_until_ready(&mut self) -> Result<()> {
-        wait_for("Redis to start", || {
-            if self.process.try_wait()?.is_some() {
-                bail!("Redis ended at once:\n{}", self.log());
-            }
-            Ok(["Ready to accept", "Sentinel ID"].iter().any(|line| self.log().contains(line)))
+        self.process.wait_until("Redis to start", |process| {
+            let log = process.log();
+            let is_ready = log.contains("Ready to accept") || log.contains("Sentinel ID");
+            is_ready.then_some(())
         })
     }
 }
@@ -146,22 +158,28 @@ impl Drop for Redis {
     }
 }
 
-fn spawn(folder: &TempDir) -> Result<Child> {
-    let program = env::var("EDGE_LIMITER_TEST_REDIS").unwrap_or_else(|_| "redis-server".to_owned());
-    let is_sentinel =
-        fs::read_to_string(folder.path().join("redis.conf"))?.contains("sentinel monitor");
-    let log = File::create(folder.path().join("log"))?;
-    let mut command = Command::new(&program);
-    command.arg("redis.conf").args(is_sentinel.then_some("--sentinel")).current_dir(folder);
-    let child = command.stderr(log.try_clone()?).stdout(log).spawn();
-    child.with_context(|| format!("cannot start {program}; `cargo xtask test` installs Redis"))
-}
-
-fn wait_for(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !is_done()? {
-        ensure!(Instant::now() < deadline, "waited a minute for {what}");
-        thread::sleep(Duration::from_millis(5));
+impl Product {
+    fn spawn(self, folder: &TempDir) -> Result<Process> {
+        let is_sentinel =
+            fs::read_to_string(folder.path().join("redis.conf"))?.contains("sentinel monitor");
+        let mut command = self.command();
+        command.arg("redis.conf").args(is_sentinel.then_some("--sentinel")).current_dir(folder);
+        Process::start(&mut command, &folder.path().join("log"))
+            .context("`cargo xtask test` installs the servers")
     }
-    Ok(())
+
+    fn command(self) -> Command {
+        match self {
+            Self::Redis => {
+                Command::new(env::var("EDGE_LIMITER_TEST_REDIS").unwrap_or("redis-server".into()))
+            }
+            // Valkey is one program, which acts by the name that it is called with. Debian's
+            // `valkey-server` adds only a link to this one, and a service on Redis's port.
+            Self::Valkey => {
+                let mut command = Command::new("valkey-check-rdb");
+                command.arg0("valkey-server");
+                command
+            }
+        }
+    }
 }

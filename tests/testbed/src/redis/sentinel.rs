@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Redis, wait_for};
+use super::Redis;
+use crate::eventually;
 
 pub struct Sentinel {
     pub master: Redis,
@@ -19,13 +20,13 @@ impl Sentinel {
         let master = Redis::with("repl-diskless-sync-delay 0")?;
         let (name, port) = (Self::NAME, master.port);
         let replica = Redis::with(&format!("replicaof 127.0.0.1 {port}"))?;
-        wait_for("the replica", || Ok(master.info("slave0")?.contains("state=online")))?;
+        eventually("the replica", || Ok(master.info("slave0")?.contains("state=online")))?;
         let sentinel = Redis::with(&format!(
             "sentinel monitor {name} 127.0.0.1 {port} 1\n\
              sentinel down-after-milliseconds {name} 2000\n\
              sentinel failover-timeout {name} 3000"
         ))?;
-        wait_for("the sentinel to know the replica", || {
+        eventually("the sentinel to know the replica", || {
             let replicas: Vec<Vec<String>> =
                 sentinel.query(&format!("SENTINEL REPLICAS {name}"))?;
             Ok(replicas.concat().windows(2).any(|pair| pair == ["master-link-status", "ok"]))

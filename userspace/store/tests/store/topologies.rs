@@ -1,4 +1,4 @@
-//! Sentinel, Cluster, TLS and passwords.
+//! Sentinel, Cluster, Valkey, TLS and passwords.
 
 use std::{fs, thread};
 
@@ -8,6 +8,7 @@ use edge_limiter_testbed::redis::{Cluster, Redis, Sentinel};
 use futures_util::future::join_all;
 
 use crate::{
+    leases::warm_up,
     outages::recovered,
     records::{contents, put, sync},
     rig::*,
@@ -168,6 +169,32 @@ async fn a_cluster_master_fails_over_without_losing_a_unit() {
 
     let mistaken = complaint(single(&cluster.nodes[(master + 1) % 3])).await;
     assert!(mistaken.unwrap().contains("it is a cluster"));
+}
+
+#[tokio::test]
+async fn valkey_holds_decisions_leases_and_records() {
+    let valkey = Redis::valkey().unwrap();
+    assert_eq!(valkey.info("server_name").unwrap(), "valkey");
+    let [mut node, mut other] = [(); 2].map(|()| Node::join(single(&valkey)));
+
+    let rates = ALGORITHMS.map(|algorithm| rate(algorithm, "300/3650d"));
+    for (index, rule) in rates.into_iter().chain([monthly(300)]).enumerate() {
+        let meters = [&node, &other].map(|node| node.meter(&index.to_string(), rule));
+        let admitted = join_all(meters.iter().map(|meter| meter.admitted(200))).await;
+        assert_eq!(admitted.iter().sum::<u64>(), rule.capacity(), "{rule:?}");
+    }
+    let slots = [&node, &other].map(|node| node.meter("slots", Rule::Concurrency(1)));
+    let held = slots[0].spend(1).await;
+    assert!(held.admitted && !slots[1].spend(1).await.admitted);
+
+    let leased = node.meter("leased", monthly(1_000_000));
+    let sent = warm_up(&[&leased]).await + leased.admitted(500).await;
+    assert_eq!(history(&other, "leased").await[0].usage.used, sent);
+
+    put(&mut node, "key", "shared").await;
+    other.records.sync().await.unwrap();
+    assert_eq!(contents(&other.records), ["key=shared"]);
+    assert_eq!([&node, &other].map(|node| node.store.redis_health().unwrap().failures), [0, 0]);
 }
 
 #[tokio::test]
