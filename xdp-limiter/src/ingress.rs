@@ -45,7 +45,7 @@ fn judge(context: &XdpContext, framing: Framing, packet: &Packet, meter: Meter<'
     }
     // Blocking a neighbour's traffic must not stop this host from finding it, or its router.
     if let Some(reason) = lists::verdict(state, packet.source, now)
-        && (packet.class != Class::Arp || reason.passes())
+        && (!matches!(packet.class, Class::Arp | Class::NeighbourDiscovery) || reason.passes())
     {
         return verdict(reason);
     }

@@ -108,6 +108,10 @@ fn a_flood_from_beyond_the_link_cannot_stop_neighbour_discovery() {
 #[test]
 fn a_block_leaves_arp_and_other_link_protocols_alone() {
     let rig = Rig::new(&Policy::default());
+    rig.add_entry(entry(List::Block, "::/0")).unwrap();
+    let router = address("fe80::1");
+    assert_eq!(rig.reason(&solicitation(router, 255)), "within_budget");
+    assert_eq!(rig.reason(&solicitation(router, 254)), "blocked", "it came from beyond the link");
     rig.add_entry(entry(List::Block, "0.0.0.0/0")).unwrap();
     assert_eq!(rig.reason_for_frame(&arp_request()), "within_budget");
     rig.add_entry(entry(List::Allow, "198.18.0.1/32")).unwrap();

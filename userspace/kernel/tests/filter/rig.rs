@@ -10,9 +10,12 @@ use std::{
 use edge_limiter_kernel::{
     Action, Attachments, Budget, Class, Entry, Kernel, Limits, List, Options, Policy, Rehearsal,
 };
-use edge_limiter_testbed::net::{
-    Namespace, Network, SERVER, SERVER_DEVICE, SERVER_V6,
-    packets::{self, Segment},
+use edge_limiter_testbed::{
+    net::{
+        Namespace, Network, SERVER, SERVER_DEVICE, SERVER_V6,
+        packets::{self, Segment},
+    },
+    within,
 };
 use tempfile::TempDir;
 
@@ -171,9 +174,5 @@ pub(crate) fn syn_ack(peer: SocketAddr, port: u16, sequence: u32) -> Vec<u8> {
 
 #[track_caller]
 pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
-    let deadline = std::time::Instant::now() + PATIENCE;
-    while !condition() {
-        assert!(std::time::Instant::now() < deadline, "waited {PATIENCE:?} in vain");
-        std::thread::sleep(Duration::from_millis(5));
-    }
+    within(PATIENCE, "the condition", || Ok(condition())).unwrap();
 }
