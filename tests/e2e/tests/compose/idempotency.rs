@@ -1,6 +1,6 @@
 //! A repeated write gets the first reply.
 
-use std::{sync::Barrier, thread};
+use std::{sync::Barrier, thread, time::Duration};
 
 use edge_limiter_e2e::{Gateway, Result, Store, in_both_stores, json, token};
 use edge_limiter_testbed::{
@@ -13,6 +13,7 @@ in_both_stores!(
     a_key_belongs_to_its_caller_route_and_request,
     an_unknown_outcome_is_never_run_again,
     a_client_that_hung_up_fetches_the_reply,
+    a_reply_that_outlasts_every_timeout_keeps_its_key,
     a_key_is_free_again_when_the_service_did_nothing,
     keys_expire_and_what_they_hold_is_bounded,
 );
@@ -158,6 +159,31 @@ fn a_client_that_hung_up_fetches_the_reply(store: Store) -> Result<()> {
         assert_eq!(expect(order(client, &target, &key), 200, "replayed")?.body, "ab");
         assert_eq!(gateway.api.requests(), before + 1);
     }
+    Ok(())
+}
+
+fn a_reply_that_outlasts_every_timeout_keeps_its_key(store: Store) -> Result<()> {
+    let gateway = Gateway::on(
+        store,
+        "
+        upstreams: {api: {endpoints: $API, timeout: 4s}}
+        routes:
+          brief: {match: {path: /brief}, upstream: api, idempotency: {keep_for: 1s}}
+          lasting: {upstream: api, idempotency: optional}",
+    )?;
+    let client = gateway.client();
+    let send = |path| order(&client, &format!("{path}?hold=body&part=a&part=b"), "k");
+    let [_brief, lasting] = [send("/brief").start()?, send("/lasting").start()?];
+    gateway.api.wait_until_holding(2)?;
+    // After the timeout and ten seconds, a key that was not renewed looks like a crashed node's.
+    thread::sleep(Duration::from_secs(15));
+    for path in ["/brief", "/lasting"] {
+        expect(send(path), 409, "request_in_progress")?;
+    }
+    gateway.api.release();
+    lasting.finish()?;
+    assert_eq!(expect(send("/lasting"), 200, "replayed")?.body, "ab");
+    assert_eq!(gateway.api.requests(), 2);
     Ok(())
 }
 

@@ -1,10 +1,14 @@
 //! One attempt's hold on a key.
 
-use std::{rc::Rc, time::Duration};
+use std::{convert::Infallible, pin::Pin, rc::Rc, time::Duration};
 
 use edge_limiter_config::Idempotency;
 use edge_limiter_limits::{Digest, Micros, text::with_causes};
 use edge_limiter_store::{Swap, Swapped};
+use tokio::{
+    task::spawn_local,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::entry::{Entry, State};
 use crate::{
@@ -20,6 +24,11 @@ const OFFERS: u32 = 60;
 pub(super) struct Claim {
     worker: Rc<Worker>,
     fingerprint: Digest,
+    attempt: u128,
+    /// How long the key counts as running without word from this attempt.
+    patience: Micros,
+    renew_at: Instant,
+    keep_for: Micros,
     /// Expects what this attempt wrote, so that it never disturbs a later one.
     swap: Swap,
 }
@@ -30,7 +39,6 @@ pub(super) enum Claimed {
 }
 
 impl Claim {
-    /// `patience` is how long the attempt may take.
     pub(super) async fn take(
         exchange: &Exchange,
         settings: &Idempotency,
@@ -40,20 +48,19 @@ impl Claim {
         patience: Micros,
     ) -> Result<Claimed, Refusal> {
         let (worker, now) = (exchange.worker().clone(), exchange.worker().store.now());
-        let attempt = u128::from_str_radix(exchange.id.as_str(), 16).unwrap_or_default();
-        let state = State::Running { until: now + patience, attempt };
-        let running = Some(Entry { fingerprint, state }.to_bytes());
-        let swap = Swap {
-            owner,
-            key,
-            expected: None,
-            new: running.clone(),
-            keep_for: settings.keep_for.max(patience),
-            budget: settings.max_stored.0,
+        let (keep_for, budget) = (settings.keep_for, settings.max_stored.0);
+        let mut claim = Self {
+            worker,
+            fingerprint,
+            attempt: u128::from_str_radix(exchange.id.as_str(), 16).unwrap_or_default(),
+            patience,
+            renew_at: Instant::now(),
+            keep_for,
+            swap: Swap { owner, key, expected: None, new: None, keep_for, budget },
         };
-        let swapped = worker.store.swap(&swap).await;
-        let swap = Swap { expected: running, new: None, keep_for: settings.keep_for, ..swap };
-        let claim = Self { worker, fingerprint, swap };
+        claim.propose_running();
+        let swapped = claim.worker.store.swap(&claim.swap).await;
+        claim.swap.expected = claim.swap.new.take();
         match swapped {
             Ok(Swapped::Done) => Ok(Claimed::First(claim)),
             // The store was asked twice, having lost its first answer.
@@ -69,7 +76,8 @@ impl Claim {
             Err(error) => {
                 tracing::debug!("cannot take an idempotency key: {}", with_causes(&*error));
                 // The store may yet carry it out, and nothing was sent.
-                tokio::task::spawn_local(async move { claim.offer().await });
+                claim.propose(None, keep_for);
+                spawn_local(async move { claim.offer().await });
                 Err(Code::IdempotencyUnavailable
                     .because(
                         "The Idempotency-Key cannot be checked, so the request was not sent on.",
@@ -79,16 +87,24 @@ impl Claim {
         }
     }
 
+    /// Keeps the key marked as running while `work` goes on: a stream can outlast any timeout.
+    pub(super) async fn during<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> T {
+        tokio::select! {
+            biased;
+            result = work => result,
+            never = self.keep_renewing() => match never {},
+        }
+    }
+
     /// Records the outcome. With `None`, the key is free again.
     pub(super) async fn conclude(mut self, state: Option<State>) {
-        self.swap.new =
-            state.map(|state| Entry { fingerprint: self.fingerprint, state }.to_bytes());
+        self.propose(state, self.keep_for);
         if self.offer().await {
             return;
         }
-        tokio::task::spawn_local(async move {
+        spawn_local(async move {
             for _ in 0..OFFERS {
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                sleep(Duration::from_secs(1)).await;
                 if self.offer().await {
                     return;
                 }
@@ -97,7 +113,47 @@ impl Claim {
         });
     }
 
-    async fn offer(&self) -> bool {
-        self.worker.store.swap(&self.swap).await.is_ok()
+    async fn keep_renewing(&mut self) -> Infallible {
+        loop {
+            sleep_until(self.renew_at).await;
+            self.propose_running();
+            self.offer().await;
+        }
+    }
+
+    /// Two renewals in a row may fail before the mark runs out.
+    fn propose_running(&mut self) {
+        self.renew_at = Instant::now() + Duration::from(self.patience) / 3;
+        let until = self.worker.store.now() + self.patience;
+        let running = State::Running { until, attempt: self.attempt };
+        self.propose(Some(running), self.keep_for.max(self.patience));
+    }
+
+    fn propose(&mut self, state: Option<State>, keep_for: Micros) {
+        self.swap.new =
+            state.map(|state| Entry { fingerprint: self.fingerprint, state }.to_bytes());
+        self.swap.keep_for = keep_for;
+    }
+
+    /// Asks the store to take what was proposed, and returns whether it answered.
+    async fn offer(&mut self) -> bool {
+        loop {
+            match self.worker.store.swap(&self.swap).await {
+                // A renewal was carried out, though its answer never came.
+                Ok(Swapped::Found(found)) if self.is_own(&found) => {
+                    self.swap.expected = Some(found)
+                }
+                Ok(Swapped::Done) => {
+                    self.swap.expected = self.swap.new.take();
+                    return true;
+                }
+                swapped => return swapped.is_ok(),
+            }
+        }
+    }
+
+    fn is_own(&self, stored: &[u8]) -> bool {
+        let state = Entry::parse(stored.to_vec().into()).map(|entry| entry.state);
+        matches!(state, Some(State::Running { attempt, .. }) if attempt == self.attempt)
     }
 }

@@ -15,7 +15,11 @@ pub(crate) struct Commitment(Rc<Cell<bool>>);
 /// A shutdown waits for these, as it does for connections.
 pub(super) struct Unfinished(Arc<Shared>);
 
-struct Hangup(Commitment, AbortHandle);
+/// Dropped with the client's request. It then ends the task, unless the commitment was made.
+struct Hangup {
+    is_committed: Rc<Cell<bool>>,
+    task: AbortHandle,
+}
 
 impl Commitment {
     pub(crate) fn for_request<B>(request: &Request<B>) -> Option<Self> {
@@ -24,7 +28,7 @@ impl Commitment {
 
     pub(crate) async fn uphold<T: 'static>(self, handling: impl Future<Output = T> + 'static) -> T {
         let task = spawn_local(handling);
-        let _hangup = Hangup(self, task.abort_handle());
+        let _hangup = Hangup { is_committed: self.0, task: task.abort_handle() };
         match task.await.map_err(|error| error.try_into_panic()) {
             Ok(result) => result,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
@@ -42,8 +46,8 @@ impl Commitment {
 
 impl Drop for Hangup {
     fn drop(&mut self) {
-        if !self.0.0.get() {
-            self.1.abort();
+        if !self.is_committed.get() {
+            self.task.abort();
         }
     }
 }

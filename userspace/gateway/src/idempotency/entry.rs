@@ -30,7 +30,7 @@ pub(super) struct Answer {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) trailers: HeaderMap,
-    pub(super) body: Vec<Bytes>,
+    pub(super) body: Bytes,
 }
 
 impl Entry {
@@ -52,7 +52,7 @@ impl Entry {
                 bytes.put_u16(answer.status.as_u16());
                 put_fields(&mut bytes, &answer.headers);
                 put_fields(&mut bytes, &answer.trailers);
-                answer.body.iter().for_each(|piece| bytes.put_slice(piece));
+                bytes.put_slice(&answer.body);
             }
         }
         bytes
@@ -71,7 +71,7 @@ impl Entry {
                 status: take_status(&mut bytes)?,
                 headers: take_fields(&mut bytes)?,
                 trailers: take_fields(&mut bytes)?,
-                body: vec![bytes],
+                body: bytes,
             })),
             _ => return None,
         };

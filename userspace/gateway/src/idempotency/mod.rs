@@ -9,7 +9,7 @@ mod entry;
 mod key;
 mod record;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use edge_limiter_config::Idempotency;
 use edge_limiter_limits::{Digest, Micros, Moment};
@@ -52,7 +52,7 @@ pub(crate) async fn guard(
     mut head: Parts,
     mut upload: Upload,
 ) -> Result<Response<Content>, Refusal> {
-    let (claim, unfinished) =
+    let (mut claim, unfinished) =
         match take_turn(exchange, route, settings, upstream, &head, &mut upload).await {
             Ok(Turn::First(claim, unfinished)) => (claim, unfinished),
             Ok(Turn::Repeat(response)) => {
@@ -64,10 +64,13 @@ pub(crate) async fn guard(
                 return Err(refusal);
             }
         };
-    let result = match &route.grpc {
-        Some(grpc) => transcode::call(exchange, route, grpc, upstream, head, upload).await,
-        None => forward::forward(exchange, route, upstream, &mut head, &mut upload).await,
+    let sending = async {
+        match &route.grpc {
+            Some(grpc) => transcode::call(exchange, route, grpc, upstream, head, upload).await,
+            None => forward::forward(exchange, route, upstream, &mut head, &mut upload).await,
+        }
     };
+    let result = claim.during(pin!(sending)).await;
     match (exchange.delivery, result) {
         (forward::Delivery::Answered, Ok(response))
             if !settings.release_on.contains(&response.status()) =>

@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
 
@@ -35,7 +35,7 @@ enum Piece {
 
 /// A reply never ends before it is stored, so whoever has seen it can fetch it again.
 pub(super) async fn record(
-    claim: Claim,
+    mut claim: Claim,
     unfinished: Unfinished,
     response: Response<Content>,
     most: u64,
@@ -51,7 +51,7 @@ pub(super) async fn record(
     let (sender, pieces) = unbounded_channel();
     let relay = Relay { pieces, rest: None, size: source.size_hint() };
     tokio::task::spawn_local(async move {
-        let (state, last) = copy(source, answer, &sender, most).await;
+        let (state, last) = claim.during(pin!(copy(source, answer, &sender, most))).await;
         claim.conclude(Some(state)).await;
         last.into_iter().for_each(|piece| drop(sender.send(piece)));
         drop(unfinished);
@@ -60,8 +60,7 @@ pub(super) async fn record(
 }
 
 pub(super) fn replay(answer: Answer) -> Response<Content> {
-    let Answer { status, headers, trailers, mut body } = answer;
-    let body = body.pop().unwrap_or_default();
+    let Answer { status, headers, trailers, body } = answer;
     let mut response = Content::reply(status, body.clone());
     *response.headers_mut() = headers;
     response.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
@@ -104,7 +103,7 @@ async fn copy(
         // The client may have gone.
         drop(client.send(Piece::Frame(Ok(frame))));
     }
-    answer.body = vec![body.into()];
+    answer.body = body.into();
     (State::Answered(answer.into()), last)
 }
 
