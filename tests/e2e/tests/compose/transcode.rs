@@ -83,6 +83,36 @@ fn path_query_and_body_fill_the_request() -> Result<()> {
 }
 
 #[test]
+fn a_client_cannot_add_to_a_field_that_the_route_sets() -> Result<()> {
+    let (gateway, _shop) = with_shop(
+        "
+        routes:
+          rename:
+            upstream: shop
+            grpc: {method: shop.v1.Shop/Hidden, request: {mask: note, tags: fixed, valid_for: 1s}}",
+    )?;
+    let body = r#"{"mask": "state", "note": "n", "tags": ["body"], "validFor": "0.5s", "id": 3}"#;
+    let expected =
+        json!({"id": "3", "note": "n", "tags": ["fixed"], "mask": "note", "validFor": "1s"});
+    assert_eq!(json_of(&gateway, "/?mask.paths=item&tags=query", &["-d", body])?, (200, expected));
+    Ok(())
+}
+
+#[test]
+fn a_binding_for_head_comes_before_one_for_get() -> Result<()> {
+    let option =
+        r#"{ option (google.api.http).custom = { kind: "HEAD" path: "/v1/orders/{note}" }; }"#;
+    let proto = PROTO.replace(
+        "Hidden(Order) returns (Order);",
+        &format!("Hidden(Order) returns (Order) {option}"),
+    );
+    let (gateway, shop) = with_file("shop.proto", proto.as_bytes(), ANNOTATED)?;
+    assert_eq!(curl(&gateway, "/v1/orders/7", &["--head"])?.0, 200);
+    assert_eq!(shop.calls()[0].1, Order { note: "7".into(), ..Order::default() });
+    Ok(())
+}
+
+#[test]
 fn a_request_that_does_not_fit_is_refused_and_never_sent() -> Result<()> {
     let (gateway, shop) = with_shop(ANNOTATED)?;
     let deep = format!(r#"{{"item": {}"#, "[".repeat(1_000_000));

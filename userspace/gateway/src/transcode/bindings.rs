@@ -53,7 +53,10 @@ impl Bindings {
                 bindings.push((binding.map_err(|cause| format!("{name}: {cause}"))?, name));
             }
         }
-        let rank = |it: &Annotated| (it.template.precedence(), it.verb == "*", it.verb.clone());
+        // `*` takes any request and GET takes HEAD too, so each gives way to a narrower binding.
+        let rank = |Annotated { template, verb, .. }: &Annotated| {
+            (template.precedence(), verb == "*", verb == "GET", verb.clone())
+        };
         bindings.sort_by_cached_key(|(binding, _)| rank(binding));
         if let Some([(_, one), (_, other)]) =
             bindings.array_windows().find(|[one, other]| rank(&one.0) == rank(&other.0))
@@ -167,6 +170,8 @@ impl Rule<'_> {
             Method::new(schema, descriptor, self.style).ok_or("its name is invalid")?;
         let bound = bound.map(|field| schema.path(method.input(), field).map_err(String::from));
         method.bound = bound.collect::<Result<_, _>>()?;
+        let merging = |path: &Vec<_>| schema.merging_field(method.input(), path);
+        method.reserved = method.bound.iter().filter_map(merging).collect();
         method.body = match self.body {
             None => BodyRule::None,
             Some("*") => BodyRule::Whole,

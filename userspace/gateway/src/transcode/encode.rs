@@ -36,7 +36,10 @@ struct Fields<'a>(&'a Message);
 /// A field with its key, or keys. It yields whether the field was set.
 struct Member<'a>(&'a Field);
 /// A single value, or one of a list or map, with its key unless it is packed.
-struct Item<'a>(&'a Field, bool);
+struct Item<'a> {
+    field: &'a Field,
+    is_packed: bool,
+}
 
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -72,7 +75,7 @@ impl Encoder<'_> {
             Some(inner) if !rest.is_empty() => {
                 delimited(out, |out| self.text(out, inner, rest, text))
             }
-            Some(inner) if inner.wrapped().is_some() => {
+            Some(inner) if inner.is_wrapper() => {
                 delimited(out, |out| self.text(out, inner, &[0], text))
             }
             Some(inner) if inner.is_reflected => delimited(out, |out| {
@@ -169,7 +172,11 @@ impl<'de> Visitor<'de> for Writer<'_, Member<'_>> {
         match field.shape {
             Shape::List { .. } => json.deserialize_seq(self),
             Shape::Map => json.deserialize_map(self),
-            _ => self.encoder.writer(self.out, Item(field, false)).deserialize(json).map(|()| true),
+            _ => self
+                .encoder
+                .writer(self.out, Item { field, is_packed: false })
+                .deserialize(json)
+                .map(|()| true),
         }
     }
 
@@ -177,13 +184,18 @@ impl<'de> Visitor<'de> for Writer<'_, Member<'_>> {
         let Self { encoder, part: Member(field), out } = self;
         let is_packed = field.shape == Shape::List { is_packed: true };
         let mut items = |out: &mut Vec<u8>| {
-            while list.next_element_seed(encoder.writer(out, Item(field, is_packed)))?.is_some() {}
+            while list.next_element_seed(encoder.writer(out, Item { field, is_packed }))?.is_some()
+            {
+            }
             Ok(())
         };
         if is_packed {
             Layout::Delimited.write_key(out, field.number);
+            delimited(out, items)?;
+        } else {
+            items(out)?;
         }
-        if is_packed { delimited(out, items) } else { items(out) }.map(|()| true)
+        Ok(true)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<bool, A::Error> {
@@ -197,7 +209,7 @@ impl<'de> Visitor<'de> for Writer<'_, Member<'_>> {
             delimited(out, |out| {
                 key.layout.write_key(out, key.number);
                 Scalar { field: key, out }.text(&name)?;
-                map.next_value_seed(encoder.writer(out, Item(value, false)))
+                map.next_value_seed(encoder.writer(out, Item { field: value, is_packed: false }))
             })?;
         }
         Ok(true)
@@ -208,7 +220,7 @@ impl<'de> DeserializeSeed<'de> for Writer<'_, Item<'_>> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        let Self { encoder, part: Item(field, is_packed), out } = self;
+        let Self { encoder, part: Item { field, is_packed }, out } = self;
         if !is_packed {
             field.layout.write_key(out, field.number);
         }

@@ -13,6 +13,7 @@ use super::{
     decode::Decoder,
     encode::Encoder,
     schema::{FieldPath, Message, Schema},
+    wire,
 };
 use crate::{
     json,
@@ -32,6 +33,8 @@ pub(crate) struct Method {
     pub(super) is_stream: bool,
     /// The fields that the path sets.
     pub(super) bound: Vec<FieldPath>,
+    /// Those of them that the client's values would be merged into, by their numbers.
+    pub(super) reserved: Vec<Vec<u32>>,
     pub(super) body: BodyRule,
     pub(super) response_body: Option<usize>,
     uri: Uri,
@@ -69,6 +72,7 @@ impl Method {
             style,
             is_stream: descriptor.is_server_streaming(),
             bound: Vec::new(),
+            reserved: Vec::new(),
             body: BodyRule::None,
             response_body: None,
             uri: path.parse().ok()?,
@@ -110,6 +114,10 @@ impl Method {
             written.map_err(|cause| misfit("query", &cause))?;
         }
         self.write_body(&mut out, body)?;
+        for numbers in &self.reserved {
+            let sent = out.split_off(PREFIX);
+            wire::copy_without(&mut out, &sent, numbers).map_err(|cause| misfit("body", &cause))?;
+        }
         for (path, value) in self.bound.iter().zip(bound) {
             let text = str::from_utf8(value).map_err(|_| misfit("path", &"it is not UTF-8"))?;
             encoder.text(&mut out, input, path, text).map_err(|cause| misfit("path", &cause))?;

@@ -92,6 +92,19 @@ impl Schema {
         }
         Ok(path)
     }
+
+    /// The field numbers along `path`, if a second value there would be merged with the first and
+    /// not replace it: that is so for lists and messages.
+    pub(super) fn merging_field(&self, root: &Message, path: &[usize]) -> Option<Vec<u32>> {
+        let (mut numbers, mut within, mut merges) = (Vec::new(), Some(root), false);
+        for &position in path {
+            let field = &within?.fields[position];
+            numbers.push(field.number);
+            within = self.type_of(field);
+            merges = within.is_some() || matches!(field.shape, Shape::List { .. });
+        }
+        merges.then_some(numbers)
+    }
 }
 
 impl Message {
@@ -118,21 +131,23 @@ impl Message {
         self.by_name.get(name).copied().ok_or(NoField(self, name))
     }
 
-    /// The one field of a wrapper such as `BoolValue`.
-    pub(super) fn wrapped(&self) -> Option<&Field> {
-        let is_wrapper = self.descriptor.parent_file().name() == "google/protobuf/wrappers.proto";
-        self.fields.first().filter(|_| is_wrapper)
+    /// Whether it only wraps one value, as `BoolValue` does.
+    pub(super) fn is_wrapper(&self) -> bool {
+        self.descriptor.parent_file().name() == "google/protobuf/wrappers.proto"
     }
 }
 
 impl Field {
     fn new(field: &FieldDescriptor, types: &HashMap<String, usize>) -> Self {
         let kind = field.kind();
-        let shape = match () {
-            () if field.is_map() => Shape::Map,
-            () if field.is_list() => Shape::List { is_packed: field.is_packed() },
-            () if field.supports_presence() => Shape::Optional,
-            () => Shape::Plain,
+        let shape = if field.is_map() {
+            Shape::Map
+        } else if field.is_list() {
+            Shape::List { is_packed: field.is_packed() }
+        } else if field.supports_presence() {
+            Shape::Optional
+        } else {
+            Shape::Plain
         };
         let oneof = field.containing_oneof();
         Self {

@@ -5,7 +5,7 @@ use prost_reflect::{DynamicMessage, SerializeOptions, prost::Message as _};
 use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver};
 use serde_json::{Value, json};
 
-use super::{decode::Decoder, encode::Encoder, schema::Schema};
+use super::{decode::Decoder, encode::Encoder, schema::Schema, wire};
 
 const PROTO: &str = r#"
     syntax = "proto3";
@@ -162,4 +162,17 @@ fn a_reply_that_nests_without_end_is_refused() {
     };
     assert!(decode(&schema, all, JsonStyle::default(), &nested(100).unwrap()).is_some());
     assert!(decode(&schema, all, JsonStyle::default(), &nested(101).unwrap()).is_none());
+}
+
+#[test]
+fn a_nested_field_is_removed_from_every_piece_and_nothing_else_is() {
+    let (schema, all) = schema();
+    let piece = r#"{"texts": ["a"], "child": {"texts": ["b"], "aInt32": 1}}"#;
+    let (sent, mut kept) = (encode(&schema, all, piece).unwrap().repeat(2), Vec::new());
+    let root = &schema.messages[all];
+    let numbers = |name| schema.merging_field(root, &schema.path(root, name).ok()?);
+    assert_eq!(numbers("child.a_int32"), None);
+    wire::copy_without(&mut kept, &sent, &numbers("child.texts").unwrap()).unwrap();
+    let expected = json!({"texts": ["a", "a"], "child": {"aInt32": 1}});
+    assert_eq!(decode(&schema, all, JsonStyle::default(), &kept), Some(expected));
 }

@@ -95,6 +95,30 @@ pub(super) fn each_field<'a>(
     Ok(())
 }
 
+/// Appends a message, less one field. `numbers` are those of the fields around it, then its own.
+pub(super) fn copy_without(
+    out: &mut Vec<u8>,
+    mut rest: &[u8],
+    numbers: &[u32],
+) -> Result<(), Malformed> {
+    while !rest.is_empty() {
+        let start = rest;
+        let (number, kind) = decode_key(&mut rest).map_err(|_| Malformed)?;
+        let mut value = rest;
+        skip_field(kind, number, &mut rest, DecodeContext::default()).map_err(|_| Malformed)?;
+        match numbers.strip_prefix(&[number]) {
+            None => out.extend_from_slice(&start[..start.len() - rest.len()]),
+            Some([]) => {}
+            Some(inner) => {
+                let message = Layout::Delimited.read(&mut value)?.bytes;
+                Layout::Delimited.write_key(out, number);
+                delimited(out, |out| copy_without(out, message, inner))?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Puts a length in front of what `write` appends.
 #[inline]
 pub(super) fn delimited<E>(
