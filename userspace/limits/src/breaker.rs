@@ -74,14 +74,13 @@ struct Slice {
 
 impl Breaker {
     pub fn new(settings: Settings) -> Self {
-        let (slices, generation, suspect, general_failure, spares_others) = Default::default();
         Self {
             settings,
-            phase: Phase::Closed(slices),
-            generation,
-            suspect,
-            general_failure,
-            spares_others,
+            phase: Phase::Closed(Default::default()),
+            generation: 0,
+            suspect: Default::default(),
+            general_failure: Moment::default(),
+            spares_others: false,
         }
     }
 

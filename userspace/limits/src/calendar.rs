@@ -29,7 +29,13 @@ pub struct Period {
 
 /// A time zone that remembers its current periods, so that requests do no calendar arithmetic.
 #[derive(Clone, SerializeDisplay, DeserializeFromStr)]
-pub struct Zone(Arc<(TimeZone, [AtomicU64; 32])>);
+pub struct Zone(Arc<Shared>);
+
+struct Shared {
+    zone: TimeZone,
+    /// The day, then the month of each billing day: seconds of its start above those of its end.
+    periods: [AtomicU64; 32],
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Calendar<'a> {
@@ -41,10 +47,10 @@ pub struct Calendar<'a> {
 
 impl Calendar<'_> {
     pub fn period(self, now: Moment) -> Period {
-        let (zone, remembered) = &*self.zone.0;
+        let Shared { zone, periods } = &*self.zone.0;
         let slot = match self.every {
-            Every::Day => &remembered[0],
-            Every::Month => &remembered[usize::from(self.billing_day.clamp(1, 31))],
+            Every::Day => &periods[0],
+            Every::Month => &periods[usize::from(self.billing_day.clamp(1, 31))],
         };
         let packed = slot.load(Relaxed);
         let period = Period {
@@ -91,11 +97,11 @@ impl Period {
 
 impl Zone {
     pub fn date(&self, moment: Moment) -> Date {
-        self.0.0.to_datetime(moment.timestamp()).date()
+        self.0.zone.to_datetime(moment.timestamp()).date()
     }
 
     fn new(zone: TimeZone) -> Self {
-        Self(Arc::new((zone, Default::default())))
+        Self(Arc::new(Shared { zone, periods: Default::default() }))
     }
 }
 
@@ -116,7 +122,7 @@ impl FromStr for Zone {
 
 impl fmt::Display for Zone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.0.iana_name().unwrap_or("UTC"))
+        f.write_str(self.0.zone.iana_name().unwrap_or("UTC"))
     }
 }
 

@@ -24,8 +24,7 @@ pub struct Lists {
 
 #[derive(Default)]
 pub(crate) struct Access {
-    /// Allowed, blocked and trusted.
-    lists: ArcSwap<[Networks; 3]>,
+    lists: ArcSwap<SortedLists>,
     block_files: ArcSwap<Networks>,
     changes: AtomicU64,
     bans: Map<Source, Moment>,
@@ -40,13 +39,21 @@ pub(crate) struct Standing {
     pub(crate) is_proxy: bool,
 }
 
+#[derive(Default)]
+struct SortedLists {
+    allow: Networks,
+    block: Networks,
+    trusted_proxies: Networks,
+}
+
 /// Sorted, with none inside another.
 #[derive(Default)]
 struct Networks(Vec<IpNet>);
 
 impl Access {
     pub(crate) fn set_lists(&self, Lists { allow, block, trusted_proxies }: Lists) {
-        self.lists.store([allow, block, trusted_proxies].map(Networks::new).into());
+        let [allow, block, trusted_proxies] = [allow, block, trusted_proxies].map(Networks::new);
+        self.lists.store(SortedLists { allow, block, trusted_proxies }.into());
         self.changes.fetch_add(1, Release);
     }
 
@@ -68,15 +75,12 @@ impl Access {
         if known.as_of == as_of {
             return known;
         }
-        let [is_allowed, is_listed, is_proxy] =
-            self.lists.load().each_ref().map(|list| list.contains(address));
-        let is_in_file = !is_proxy && self.block_files.load().contains(address);
-        Standing {
-            as_of,
-            is_allowed,
-            is_blocked: !is_allowed && (is_listed || is_in_file),
-            is_proxy,
-        }
+        let lists = self.lists.load();
+        let is_allowed = lists.allow.contains(address);
+        let is_proxy = lists.trusted_proxies.contains(address);
+        let is_blocked = !is_allowed
+            && (lists.block.contains(address) || !is_proxy && self.is_in_block_files(address));
+        Standing { as_of, is_allowed, is_blocked, is_proxy }
     }
 
     pub(crate) fn is_in_block_files(&self, address: IpAddr) -> bool {
