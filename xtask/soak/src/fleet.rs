@@ -18,7 +18,7 @@ use edge_limiter_testbed::{
     redis::Sentinel,
 };
 
-use crate::callers::Org;
+use crate::{callers::Org, footprint};
 
 pub(crate) const NODES: usize = 3;
 /// The node that filters the interface and is never stopped.
@@ -57,6 +57,9 @@ impl<'a> Fleet<'a> {
         };
         for node in 0..NODES {
             let mut setup = Setup::of(binary, "")?.inside(&network.server);
+            if node == STEADY {
+                setup = footprint::made_measurable(setup);
+            }
             setup.prints_log = false;
             fleet.configure(&setup, node, 0)?;
             fleet.nodes.push(setup.start()?);

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use edge_limiter_testbed::process::Usage;
+use edge_limiter_testbed::{instance::Setup, process::Usage};
 
-/// The allocator takes memory in huge pages, so this is one for each worker.
-const SPARE_BYTES: u64 = 4 << 20;
+/// Freed blocks share pages with live ones, and those pages stay.
+const SPARE_BYTES: u64 = 1 << 20;
 /// Pooled upstream connections come and go.
 const SPARE_DESCRIPTORS: u64 = 8;
 
@@ -48,9 +48,15 @@ impl Footprint {
 impl fmt::Display for Footprint {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(out, "The steady node, at its lowest in each quarter of the run:")?;
-        writeln!(out, "heap, MiB    {:.1?}", self.heap().map(mebibytes))?;
+        writeln!(out, "heap, MiB    {:.2?}", self.heap().map(mebibytes))?;
         write!(out, "descriptors  {:?}", self.descriptors())
     }
+}
+
+/// Has the allocator take small pages and return free ones at once, so that the resident heap
+/// follows what is in use. With huge pages it moves 2 MiB at a time, which hides a slow leak.
+pub(crate) fn made_measurable(node: Setup) -> Setup {
+    node.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0")
 }
 
 pub(crate) fn mebibytes(bytes: u64) -> f64 {

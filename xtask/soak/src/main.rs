@@ -85,7 +85,7 @@ fn soak(
         let entry = ledger.audit(event, callers.tallies(), fleet)?;
         let usage = Usage::of(fleet.steady().pid())?;
         println!(
-            "{:6}  {event:10} {:8} {:+11} {:10.1} {:12}",
+            "{:6}  {event:10} {:8} {:+11} {:10.2} {:12}",
             start.elapsed().as_secs(),
             entry.served,
             entry.miscounted,
