@@ -14,6 +14,7 @@ use axum::{
 use edge_limiter_control::{Command, Control, Error, commands::*, with_causes};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
 
 use crate::{access::Operator, dashboard, metrics, openapi::Description};
 
@@ -47,23 +48,9 @@ pub(crate) fn router(control: &Arc<Control>) -> Router {
             description.add::<$command>();
         )*};
     }
-    offer![
-        Status, Reload, Set, Unset, Block, Unblock, Allow, Disallow, List, SetOrg, ShowOrg,
-        ListOrgs
-    ];
-    offer![
-        CreateKey,
-        ListKeys,
-        RevokeKey,
-        Usage,
-        Grant,
-        Reset,
-        Explain,
-        ListRefusals,
-        Audit,
-        Export,
-        Import
-    ];
+    offer!(Status, Reload, Set, Unset, Block, Unblock, Allow, Disallow, List);
+    offer!(SetOrg, ShowOrg, ListOrgs, CreateKey, ListKeys, RevokeKey, Usage, Grant, Reset);
+    offer!(Explain, ListRefusals, Audit, Export, Import);
     if control.first_config().admin.is_some() {
         router = router.merge(dashboard::router(control.clone()));
     }
@@ -93,7 +80,7 @@ async fn handle<C: Command>(
     operator: Operator,
     State(control): State<Arc<Control>>,
     body: Body,
-) -> Result<Json<C::Reply>, Failure> {
+) -> Result<Response, Failure> {
     if !C::ONLY_READS && !operator.may_change {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -106,14 +93,16 @@ async fn handle<C: Command>(
     let body = to_bytes(body, most)
         .await
         .map_err(|_| invalid(format!("the body broke off, or is over {most} bytes")))?;
-    let command: C = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
+    // An import or a report can be hundreds of megabytes of JSON, and others need this thread.
+    let json = if body.is_empty() { b"{}" } else { &body[..] };
+    let command: C = block_in_place(|| serde_json::from_slice(json))
         .map_err(|error| invalid(error.to_string()))?;
     drop(body);
     // In a task of its own, so that a client that hangs up cannot leave a change half made.
     let reply = tokio::spawn(async move { control.execute(command, operator.actor).await }).await;
-    Ok(Json(reply.map_err(|error| {
-        Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "failed", error.to_string())
-    })??))
+    let reply = reply.map_err(Failure::internal)??;
+    let json = block_in_place(move || serde_json::to_vec(&reply)).map_err(Failure::internal)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 /// Keeps replies out of caches and frames, and lets a page run only its own script.
@@ -139,6 +128,10 @@ async fn seal(mut response: Response) -> Response {
 impl Failure {
     pub(crate) fn new(status: StatusCode, code: &str, message: impl Into<String>) -> Self {
         Self { status, error: Problem { code: code.to_owned(), message: message.into() } }
+    }
+
+    fn internal(error: impl std::error::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "failed", error.to_string())
     }
 }
 

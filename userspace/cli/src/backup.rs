@@ -13,8 +13,15 @@ use edge_limiter_control::{
     commands::{Export, Import},
 };
 use edge_limiter_limits::text::without_bom;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::arguments::Common;
+
+#[derive(Deserialize)]
+struct Outline {
+    #[serde(rename = "records")]
+    _records: IgnoredAny,
+}
 
 pub(crate) fn export(common: &Common, file: Option<&Path>) -> Result<()> {
     let mut json = common.client()?.send::<Export>(Vec::new())?;
@@ -51,7 +58,10 @@ pub(crate) fn import(common: &Common, file: Option<&Path>) -> Result<()> {
         None => io::stdin().read_to_end(&mut json),
     };
     read.with_context(|| format!("cannot read {name}"))?;
-    let import: Import = serde_json::from_slice(without_bom(&json))
+    // The instance checks the rest, but only this end knows the file's name.
+    let json = without_bom(&json);
+    serde_json::from_slice::<Outline>(json)
         .with_context(|| format!("{name} is not a whole file from `state export`, in UTF-8"))?;
-    common.ask(import)
+    let reply = common.client()?.send::<Import>(json.to_vec())?;
+    common.print(&serde_json::from_slice::<Done>(&reply)?)
 }

@@ -2,13 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Subcommand;
-use edge_limiter_config::Endpoint;
+use edge_limiter_config::{Endpoint, read_text};
 use edge_limiter_import::{Imported, Options};
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     show::{Page, Show, plain},
 };
 
-const MAX_BYTES: usize = 32 << 20;
+const MAX_MEBIBYTES: usize = 32;
 
 #[derive(Subcommand)]
 pub(crate) enum Format {
@@ -53,13 +53,11 @@ pub(crate) fn import(common: &Common, format: Format) -> Result<()> {
     Ok(())
 }
 
-fn read(file: &Path) -> Result<String> {
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-    let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MAX_BYTES, "it is larger than 32 MiB");
-    String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")
+fn read(file: &Path) -> io::Result<String> {
+    if file == "-" {
+        return read_text(io::stdin(), MAX_MEBIBYTES);
+    }
+    read_text(File::open(file)?, MAX_MEBIBYTES)
 }
 
 fn backend(text: &str) -> Result<(String, Endpoint)> {

@@ -68,10 +68,7 @@ fn act(Arguments { action, common }: Arguments) -> Result<()> {
         Action::Keys(KeysAction::Create(command)) => common.ask(command),
         Action::Keys(KeysAction::List(command)) => common.ask(command),
         Action::Keys(KeysAction::Revoke(command)) => common.ask(command),
-        Action::Usage { command, csv: false } => common.ask(command),
-        Action::Usage { command, csv: true } => {
-            show::usage_as_csv(&common.client()?.call(&command)?)
-        }
+        Action::Usage { command, csv } => show::usage(&common, command, csv),
         Action::Grant(command) => common.ask(command),
         Action::Reset(command) => common.ask(command),
         Action::Explain(command) => common.ask(command),

@@ -1,14 +1,14 @@
 //! Address lists as people download them, for `block_files` and `trusted_proxies.files`.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
 };
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::{Config, Located, Network, Problem};
+use crate::{Config, Lines, Located, Network, Problem};
 
 const MAX_LINE_BYTES: usize = 4096;
 /// Room for the longest list that the kernel takes, several times over.
@@ -26,31 +26,36 @@ impl Config {
     pub fn read_lists(&self, files: &[Located<PathBuf>]) -> Result<Vec<IpNet>, Problem> {
         let mut networks = Vec::new();
         for path in files {
-            let file = crate::open(&path.value).map_err(|error| {
-                self.locate(path.problem(format!("cannot read {}: {error}", path.display())))
-            })?;
+            let file = path.open().map_err(|problem| self.locate(problem))?;
             read(BufReader::new(file), path, &mut networks)?;
         }
         networks.sort_unstable();
         networks.dedup();
         Ok(networks)
     }
+
+    /// Those in `trusted_proxies`, and in the files that it names.
+    pub fn read_trusted_proxies(&self) -> Result<Vec<IpNet>, Problem> {
+        let mut proxies = self.read_lists(&self.trusted_proxies.files)?;
+        proxies.extend(self.trusted_proxies.networks.iter().map(|network| network.prefix()));
+        Ok(proxies)
+    }
 }
 
-fn read(mut input: impl BufRead, path: &Path, networks: &mut Vec<IpNet>) -> Result<(), Problem> {
-    let mut line = Vec::new();
+fn read(input: impl BufRead, path: &Path, networks: &mut Vec<IpNet>) -> Result<(), Problem> {
+    let mut lines = Lines::new(input, MAX_LINE_BYTES);
     for number in 1.. {
         let wrong = |message| Problem { file: Some(path.to_owned()), line: Some(number), message };
-        line.clear();
-        let length = (&mut input).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line);
-        match length.map_err(|error| wrong(format!("cannot read it: {error}")))? {
-            0 => break,
-            _ if number > MAX_LINES => {
-                return Err(wrong("a list may have 10,000,000 lines".into()));
-            }
-            1..=MAX_LINE_BYTES => networks.extend(parse(&line).map_err(wrong)?),
-            _ => return Err(wrong("this line is over 4,096 bytes; put one entry on each".into())),
+        if !lines.advance().map_err(|error| wrong(format!("cannot read it: {error}")))? {
+            break;
         }
+        if number > MAX_LINES {
+            return Err(wrong("a list may have 10,000,000 lines".into()));
+        }
+        if lines.is_too_long() {
+            return Err(wrong("this line is over 4,096 bytes; put one entry on each".into()));
+        }
+        networks.extend(parse(lines.line()).map_err(wrong)?);
     }
     Ok(())
 }
@@ -61,9 +66,6 @@ fn parse(line: &[u8]) -> Result<Option<IpNet>, String> {
     let line = line.trim_start_matches('\u{feff}').trim();
     if line.contains('\0') {
         return Err("this is not UTF-8 text; unpack the file, or save it as UTF-8".into());
-    }
-    if line.contains('\r') {
-        return Err("its lines end in CR alone; save it with LF or CRLF".into());
     }
     if line.starts_with('{') {
         return match serde_json::from_str(line) {
@@ -95,7 +97,8 @@ mod tests {
 
     #[test]
     fn lists_are_read_as_they_are_published() {
-        let lists: [&[u8]; 5] = [
+        let lists: [&[u8]; 6] = [
+            b"# A list\r192.0.2.0/24\r198.51.100.7\r",
             b"192.0.2.0/24\n198.51.100.7",
             b"\xef\xbb\xbf; A list\r\n192.0.2.0/24 ; SBL1\r\n\r\n198.51.100.7/32;SBL2\r\n",
             b"#\n# caf\xe9\n  192.0.2.77/24\t# host bits\n::ffff:198.51.100.7\n",
@@ -111,13 +114,12 @@ mod tests {
 
     #[test]
     fn anything_else_is_an_error_with_its_line() {
-        let cases: [(&[u8], &str); 8] = [
+        let cases: [(&[u8], &str); 7] = [
             (b"192.0.2.1\n192.0.2.300\n", "drop.txt:2: \"192.0.2.300\" is not an address"),
             (b"010.0.0.0/8\n", "drop.txt:1: \"010.0.0.0/8\" is not an address"),
             (b"<!DOCTYPE html>\n", "drop.txt:1: \"<!DOCTYPE html>\" is not an address"),
             (b"192.0.2.0 255.255.255.0\n", "drop.txt:1: \"192.0.2.0 255.255.255.0\" is not"),
             (b"{\"error\":\"slow down\"}\n", "drop.txt:1: a JSON list has one object a line"),
-            (b"# A list\r192.0.2.1\r", "drop.txt:1: its lines end in CR alone"),
             (b"\xff\xfe1\x009\x002\x00", "drop.txt:1: this is not UTF-8 text"),
             (&[b'1'; 5000], "drop.txt:1: this line is over 4,096 bytes"),
         ];
@@ -180,7 +182,7 @@ mod fuzz {
             bytes in damaged(list().prop_map(|(text, _)| text)),
         ) {
             if let Err(problem) = read(&bytes[..], Path::new("list"), &mut Vec::new()) {
-                let lines = bytes.split(|&byte| byte == b'\n').count() as u64;
+                let lines = bytes.split(|&byte| b"\r\n".contains(&byte)).count() as u64;
                 prop_assert!(problem.line.is_some_and(|line| (1..=lines).contains(&line)));
             }
         }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Located, Secret,
-    config::Document,
+    document::Document,
     plan::PlanFields,
     shapes::{ListOr, Switch, WordOr},
 };

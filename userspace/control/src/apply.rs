@@ -3,12 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use edge_limiter_gateway::{ApiKey, Org};
+use edge_limiter_gateway::ApiKey;
 use edge_limiter_limits::{Digest, Moment};
 use edge_limiter_store::{Reach, Record};
 
 use crate::{
-    Control, Done, Error, Name, budgets,
+    Control, Done, Error, Tenant, budgets,
     control::State,
     layers,
     saved::{KeyInfo, Listing, RecordKey},
@@ -19,7 +19,7 @@ use crate::{
 struct Stale {
     limits: bool,
     lists: bool,
-    orgs: BTreeSet<Name>,
+    tenants: BTreeSet<Tenant>,
 }
 
 impl Control {
@@ -41,7 +41,7 @@ impl Control {
         let now = self.store.now();
         let stale = self.take_stale(state, now);
         self.refresh(state, &stale, now)?;
-        if stale.limits || !stale.orgs.is_empty() {
+        if stale.limits || !stale.tenants.is_empty() {
             self.pardon(state).await?;
         }
         Ok(())
@@ -50,13 +50,13 @@ impl Control {
     /// Applies a configuration. An error that a configuration can cause comes before any change.
     pub(crate) fn apply_everything(&self, state: &mut State) -> Result<(), Error> {
         let now = self.store.now();
-        crate::lists::check_room(&state.config, &state.saved, state.trusted_proxies.len(), now)?;
+        state.check_room(0, now)?;
         budgets::policy(&state.config.kernel, &state.saved, &[], now).validate()?;
         self.apply_limits(state, now)?;
         self.bans.lock().settings.clone_from(&state.config.escalation);
         let mut stale = Stale { lists: true, ..self.take_stale(state, now) };
         // Which overrides apply depends on the limits.
-        stale.orgs.extend(state.saved.orgs_under(&["override/"]));
+        stale.tenants.extend(state.saved.tenants_with_overrides());
         self.refresh(state, &stale, now)
     }
 
@@ -73,10 +73,13 @@ impl Control {
                     stale.limits = true;
                     state.saved.changes(&key, now).next_end()
                 }
-                RecordKey::Override { org, .. } | RecordKey::Org(org) => {
-                    stale.orgs.insert(org.clone());
-                    let is_override = matches!(key, RecordKey::Override { .. });
-                    is_override.then(|| state.saved.changes(&key, now).next_end()).flatten()
+                RecordKey::Override { tenant, .. } => {
+                    stale.tenants.insert(tenant.clone());
+                    state.saved.changes(&key, now).next_end()
+                }
+                RecordKey::Settings(tenant) => {
+                    stale.tenants.insert(tenant.clone());
+                    None
                 }
                 RecordKey::Allow(_) | RecordKey::Block(_) => {
                     stale.lists = true;
@@ -101,10 +104,13 @@ impl Control {
     }
 
     fn refresh(&self, state: &mut State, stale: &Stale, now: Moment) -> Result<(), Error> {
-        for name in &stale.orgs {
-            let org = state.org(name, now);
-            let is_plain = matches!(&org, Org { plan: None, zone: None, billing_day: None, overrides } if overrides.is_empty());
-            self.gateway.set_org(name, (!is_plain).then_some(org));
+        for tenant in &stale.tenants {
+            let terms = state.saved_terms(tenant, now);
+            self.gateway.set_org(&tenant.name_in_gateway(), terms.clone());
+            match terms {
+                Some(terms) => state.tenants.insert(tenant.clone(), terms),
+                None => state.tenants.remove(tenant),
+            };
         }
         let limits = if stale.limits { self.apply_limits(state, now) } else { Ok(()) };
         let lists = if stale.lists { self.apply_lists(state, now) } else { Ok(()) };

@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use edge_limiter_gateway::{Cause, Event, Org};
+use edge_limiter_gateway::{Cause, Event};
 use edge_limiter_kernel::{self as kernel, Budget, Kernel, Penalty};
 use edge_limiter_limits::{Capped, Micros, Moment, Source, escalation::Settings};
 use ipnet::IpNet;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use crate::{
-    Control, Error, budgets,
+    Control, Error, Tenant, budgets,
     commands::Banned,
     control::State,
     guard::overlap,
@@ -61,10 +61,8 @@ impl Control {
         bans
     }
 
-    pub(crate) async fn escalate(self: Arc<Self>, mut events: Option<Receiver<Event>>) {
-        while let Some(events) = &mut events
-            && let Some(event) = events.recv().await
-        {
+    pub(crate) async fn escalate(self: Arc<Self>, mut events: Receiver<Event>) {
+        while let Some(event) = events.recv().await {
             self.act_on(event);
         }
     }
@@ -140,7 +138,7 @@ impl Control {
         let now = self.store.now();
         let live: Vec<_> =
             self.bans.lock().live(now).map(|(source, ban)| (source, ban.cause.clone())).collect();
-        let pardoned = live.into_iter().filter(|(_, cause)| !state.upholds(cause, now));
+        let pardoned = live.into_iter().filter(|(_, cause)| !state.upholds(cause));
         let sources: Vec<_> = pardoned.map(|(source, _)| source).collect();
         if !sources.is_empty() {
             state
@@ -198,16 +196,15 @@ impl Control {
 }
 
 impl State {
-    fn upholds(&self, cause: &Cause, now: Moment) -> bool {
+    fn upholds(&self, cause: &Cause) -> bool {
         let Cause::Limit { name, plan, org, numbers } = cause else {
             return self.config.escalation.is_some();
         };
-        let org = org.as_ref().and_then(|org| org.parse().ok());
-        let org = org.map_or_else(Org::default, |org| self.org(&org, now));
-        let plan = self.plan_of(&org, plan.as_deref());
+        let org = self.terms_of(Tenant::of(org.as_deref(), None).as_ref());
+        let plan = self.plan_of(org, plan.as_deref());
         let limit = self.limit(name).ok().filter(|_| self.config.escalation.is_some());
         limit.is_some_and(|limit| {
-            limit.blocks() && !numbers_for(limit, &org, plan).is_faster_than(numbers)
+            limit.blocks() && !numbers_for(limit, org, plan).is_faster_than(numbers)
         })
     }
 }

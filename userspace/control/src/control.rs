@@ -1,7 +1,7 @@
 //! One running instance: how it starts, and the work that it does unasked.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     net::SocketAddr,
     path::Path,
     sync::{Arc, OnceLock},
@@ -9,7 +9,7 @@ use std::{
 };
 
 use edge_limiter_config::{Config, Flags};
-use edge_limiter_gateway::{Event, Gateway, Setup};
+use edge_limiter_gateway::{Event, Gateway, Org, Setup};
 use edge_limiter_kernel::{self as kernel, InterfaceStatus, Keeper, Kernel, ListSummary, Policy};
 use edge_limiter_limits::{Limit, Moment};
 use edge_limiter_store::{Journal, Store};
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc::Receiver};
 
 use crate::{
-    Error, Loaded,
+    Error, Loaded, Tenant,
     bans::Bans,
     history::History,
     saved::{RecordKey, Saved},
@@ -47,7 +47,10 @@ pub struct Control {
     pub(crate) started_at: Moment,
     /// What `state_dir`, `workers` and the like were at the start. A reload cannot change them.
     pub(crate) first_config: Arc<Config>,
+    /// Every command needs it, so nothing holds it over a long read or write.
     pub(crate) state: tokio::sync::Mutex<State>,
+    /// Held from the start of a reload to its end, and taken before `state`.
+    pub(crate) reloading: tokio::sync::Mutex<()>,
     /// Apart from `state`, so that a ban never waits for a disk, Redis or a reload.
     pub(crate) bans: Mutex<Bans>,
     pub(crate) ban_to_save: Notify,
@@ -72,6 +75,8 @@ pub(crate) struct State {
     /// The limits and the policy in force.
     pub(crate) limits: Vec<Limit>,
     pub(crate) policy: Policy,
+    /// The terms in force, of the tenants that have any.
+    pub(crate) tenants: HashMap<Tenant, Org>,
     /// When to look at which record again, because something in it ends.
     pub(crate) endings: BTreeSet<(Moment, RecordKey)>,
 }
@@ -101,6 +106,7 @@ impl Control {
             failed_reload: None,
             limits: Vec::new(),
             policy: Policy::default(),
+            tenants: HashMap::new(),
             endings: BTreeSet::new(),
         };
         let control = Self {
@@ -115,6 +121,7 @@ impl Control {
             started_at,
             first_config: config,
             state: state.into(),
+            reloading: ().into(),
             bans: Mutex::default(),
             ban_to_save: Notify::new(),
             keeper: Mutex::new(None),
@@ -149,7 +156,9 @@ impl Control {
         // Redis must have this node's own usage before it decides. The chores report a failure.
         let _ = self.store.take_turn(0).await;
         tokio::spawn(self.store.clone().maintain());
-        tokio::spawn(self.clone().escalate(self.events.lock().take()));
+        if let Some(events) = self.events.lock().take() {
+            tokio::spawn(self.clone().escalate(events));
+        }
         let control = self.clone();
         tokio::spawn(async move {
             loop {

@@ -6,6 +6,8 @@ pub enum Error {
     #[error("{0}")]
     Mistake(String),
     #[error(transparent)]
+    Parse(#[from] edge_limiter_limits::ParseError),
+    #[error(transparent)]
     Config(#[from] edge_limiter_config::Problem),
     #[error(transparent)]
     Gateway(#[from] edge_limiter_gateway::Error),

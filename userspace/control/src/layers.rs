@@ -1,12 +1,14 @@
 //! Where a limit's numbers come from: the file, a saved change, the plan in the file, a saved
 //! change to the plan, and an org's override, each laid over the last.
 
+use std::sync::LazyLock;
+
 use edge_limiter_config::Config;
 use edge_limiter_gateway::Org;
 use edge_limiter_limits::{Limit, Mode, Moment, Numbers, text::suggest};
 
 use crate::{
-    Error, Name,
+    Error, Tenant,
     control::State,
     error::refuse,
     saved::{OrgSettings, RecordKey, Saved},
@@ -58,19 +60,28 @@ impl State {
         Ok(())
     }
 
-    /// An org's settings and the overrides that hold at `now`.
-    pub(crate) fn org(&self, name: &Name, now: Moment) -> Org {
-        let settings: OrgSettings =
-            self.saved.get(&RecordKey::Org(name.clone())).unwrap_or_default();
+    /// The terms in force. Callers without a tenant have none of their own.
+    pub(crate) fn terms_of(&self, tenant: Option<&Tenant>) -> &Org {
+        static NONE: LazyLock<Org> = LazyLock::new(Org::default);
+        tenant.and_then(|tenant| self.tenants.get(tenant)).unwrap_or(&NONE)
+    }
+
+    /// The tenant's settings and the overrides that hold at `now`, if it has any.
+    pub(crate) fn saved_terms(&self, tenant: &Tenant, now: Moment) -> Option<Org> {
+        let settings: Option<OrgSettings> = self.saved.get(&RecordKey::Settings(tenant.clone()));
         let overrides =
             self.limits.iter().filter(|limit| limit.is_within_org()).filter_map(|limit| {
-                let key = RecordKey::Override { limit: limit.name.clone(), org: name.clone() };
+                let key = RecordKey::Override { limit: limit.name.clone(), tenant: tenant.clone() };
                 let numbers = self.saved.changes(&key, now).numbers();
                 let applies = !numbers.is_empty() && numbers.suit(limit.kind).is_ok();
                 applies.then(|| (limit.name.clone(), numbers))
             });
-        let OrgSettings { plan, billing_day, time_zone } = settings;
-        Org { plan, zone: time_zone, billing_day, overrides: overrides.collect() }
+        let overrides: Vec<_> = overrides.collect();
+        if settings.is_none() && overrides.is_empty() {
+            return None;
+        }
+        let OrgSettings { plan, billing_day, time_zone } = settings.unwrap_or_default();
+        Some(Org { plan, zone: time_zone, billing_day, overrides: overrides.into() })
     }
 
     /// The plan of a caller in `org` whose key or token names `claimed`.
@@ -81,6 +92,5 @@ impl State {
 }
 
 pub(crate) fn numbers_for(limit: &Limit, org: &Org, plan: Option<&str>) -> Numbers {
-    let numbers = limit.numbers_on(plan);
-    org.overrides.get(&limit.name).map_or(numbers, |own| own.over(numbers))
+    org.numbers(&limit.name, limit.numbers_on(plan))
 }

@@ -4,6 +4,7 @@
 //! A [`Command`] only writes records. Whatever changed a record (a command here, another node, an
 //! expiry or a start), the same code then puts it in force.
 
+mod account;
 mod apply;
 mod audit;
 mod bans;
@@ -21,6 +22,7 @@ pub mod offline;
 mod provenance;
 mod saved;
 mod store_options;
+mod tenant;
 
 pub use audit::Actor;
 pub use commands::{Command, Done};
@@ -29,3 +31,4 @@ pub use edge_limiter_limits::text::with_causes;
 pub use error::Error;
 pub use loaded::{Loaded, validate};
 pub use name::Name;
+pub use tenant::Tenant;

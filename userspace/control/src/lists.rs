@@ -1,6 +1,6 @@
 //! Allowed, blocked and trusted networks, from the file and from commands, for both tiers.
 
-use edge_limiter_config::{Config, Network};
+use edge_limiter_config::Network;
 use edge_limiter_gateway::Lists;
 use edge_limiter_kernel::{self as kernel, Entry, List, ListSummary, MAX_ENTRIES};
 use edge_limiter_limits::Moment;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Control, Error,
     control::State,
-    saved::{Listing, RecordKey, Saved},
+    saved::{Listing, RecordKey},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -43,11 +43,14 @@ impl Side {
             Self::Block => RecordKey::Block(Network(network)),
         }
     }
+}
 
-    pub(crate) fn listed(self, config: &Config, saved: &Saved, now: Moment) -> Vec<Listed> {
-        let (in_file, prefix) = match self {
-            Self::Allow => (&config.kernel.allow, "allow/"),
-            Self::Block => (&config.kernel.block, "block/"),
+impl State {
+    pub(crate) fn listed(&self, side: Side, now: Moment) -> Vec<Listed> {
+        let Self { config, saved, .. } = self;
+        let (in_file, prefix) = match side {
+            Side::Allow => (&config.kernel.allow, "allow/"),
+            Side::Block => (&config.kernel.block, "block/"),
         };
         let in_file = in_file.iter().map(|network| Listed {
             network: network.value,
@@ -66,26 +69,16 @@ impl Side {
         });
         in_file.chain(by_command).collect()
     }
-}
 
-impl State {
-    pub(crate) fn listed(&self, side: Side, now: Moment) -> Vec<Listed> {
-        side.listed(&self.config, &self.saved, now)
+    /// Checks that the kernel's table would hold these lists and `more` networks besides.
+    pub(crate) fn check_room(&self, more: usize, now: Moment) -> Result<(), Error> {
+        let [allowed, blocked] =
+            [Side::Allow, Side::Block].map(|side| self.listed(side, now).len());
+        if self.trusted_proxies.len() + allowed + blocked + more > MAX_ENTRIES {
+            return Err(kernel::Error::TooManyEntries.into());
+        }
+        Ok(())
     }
-}
-
-/// Checks that the kernel's table would hold these lists and `more` networks besides.
-pub(crate) fn check_room(
-    config: &Config,
-    saved: &Saved,
-    more: usize,
-    now: Moment,
-) -> Result<(), Error> {
-    let listed = [Side::Allow, Side::Block].map(|side| side.listed(config, saved, now).len());
-    if listed[0] + listed[1] + more > MAX_ENTRIES {
-        return Err(kernel::Error::TooManyEntries.into());
-    }
-    Ok(())
 }
 
 impl Control {

@@ -18,10 +18,6 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn read(config: Config) -> Result<Self, Error> {
-        Self::read_after(None, config)
-    }
-
-    pub(crate) fn read_after(earlier: Option<&Setup>, config: Config) -> Result<Self, Error> {
         let (trusted_proxies, block_list) = checked_lists(&config)?;
         for token in
             config.admin.iter().flat_map(|admin| [&admin.token, &admin.read_token]).flatten()
@@ -29,10 +25,7 @@ impl Loaded {
             token.reveal().map_err(|problem| config.locate(problem))?;
         }
         let config = Arc::new(config);
-        let setup = match earlier {
-            Some(earlier) => earlier.reload(config.clone())?,
-            None => Setup::load(config.clone())?,
-        };
+        let setup = Setup::load(config.clone())?;
         Ok(Self { config, setup, trusted_proxies, block_list })
     }
 }
@@ -48,8 +41,7 @@ pub fn validate(config: &Config) -> Result<(), Error> {
 
 fn checked_lists(config: &Config) -> Result<(Vec<IpNet>, Vec<IpNet>), Error> {
     check_budgets(config).map_err(|problem| config.locate(problem))?;
-    let mut proxies = config.read_lists(&config.trusted_proxies.files)?;
-    proxies.extend(config.trusted_proxies.networks.iter().map(|network| network.prefix()));
+    let proxies = config.read_trusted_proxies()?;
     let blocked = config.read_lists(&config.kernel.block_files)?;
     if blocked.len() > MAX_BLOCK_LIST {
         return Err(kernel::Error::BlockListTooLong(blocked.len()).into());

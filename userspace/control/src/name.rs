@@ -5,7 +5,9 @@ use std::{fmt, ops::Deref, str::FromStr};
 use edge_limiter_limits::ParseError;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct Name(String);
 
 impl FromStr for Name {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    Tenant,
     control::State,
     layers::ALL,
     saved::{Change, RecordKey},
@@ -25,7 +26,7 @@ pub struct Layer {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Statement {
-    /// `set --org`.
+    /// `set --org` or `set --user`.
     Override,
     /// `set --plan`.
     PlanChange,
@@ -70,26 +71,23 @@ impl State {
             until: None,
         };
 
-        let org =
-            episode.org.as_ref().and_then(|org| org.parse().ok()).filter(|_| limit.is_within_org());
+        let tenant = Tenant::of(episode.org.as_deref(), episode.user.as_deref());
         let (plan, name) = (episode.plan.clone(), || limit.name.clone());
         let mut common: Vec<_> = [name(), ALL.into()]
             .into_iter()
             .flat_map(|name| saved(Statement::Change, Some(RecordKey::Limit(name))))
             .collect();
         common.sort_by_key(|layer| std::cmp::Reverse(layer.at));
-        let layers =
-            saved(Statement::Override, org.map(|org| RecordKey::Override { limit: name(), org }))
-                .chain(saved(
-                    Statement::PlanChange,
-                    plan.clone().map(|plan| RecordKey::Plan { plan, limit: name() }),
-                ))
-                .chain(
-                    plan.and_then(|plan| limit.plans.get(&plan))
-                        .map(|&numbers| written(Statement::Plan, numbers)),
-                )
-                .chain(common)
-                .chain([written(Statement::File, limit.numbers)]);
+        let of_tenant = tenant
+            .filter(|_| limit.is_within_org())
+            .map(|tenant| RecordKey::Override { limit: name(), tenant });
+        let of_plan = plan.clone().map(|plan| RecordKey::Plan { plan, limit: name() });
+        let in_plan = plan.and_then(|plan| limit.plans.get(&plan));
+        let layers = saved(Statement::Override, of_tenant)
+            .chain(saved(Statement::PlanChange, of_plan))
+            .chain(in_plan.map(|&numbers| written(Statement::Plan, numbers)))
+            .chain(common)
+            .chain([written(Statement::File, limit.numbers)]);
 
         let (mut settled, mut has_mode) = (Numbers::default(), false);
         let applying = layers.filter_map(|mut layer| {

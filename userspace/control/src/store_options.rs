@@ -1,12 +1,8 @@
 //! The `store` section, as the store takes it.
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use edge_limiter_config::{Config, Located, Problem, Secret, Store};
-use edge_limiter_limits::text::without_bom;
 use edge_limiter_store::{Clock, Options, RedisOptions, Tls, Topology};
 
 pub(crate) fn store_options(config: &Config, state_dir: &Path) -> Result<Options, Problem> {
@@ -30,6 +26,7 @@ fn redis_options(store: &Store) -> Result<Option<RedisOptions>, Problem> {
         },
         (None, None, None) => return Ok(None),
     };
+    let read = |file: &Located<PathBuf>| file.read().map(String::into_bytes);
     let identity = store
         .client_certificate
         .as_ref()
@@ -44,13 +41,4 @@ fn redis_options(store: &Store) -> Result<Option<RedisOptions>, Problem> {
         leases: store.leases,
         ..RedisOptions::new(topology)
     }))
-}
-
-fn read(path: &Located<PathBuf>) -> Result<Vec<u8>, Problem> {
-    let mut pem = Vec::new();
-    edge_limiter_config::open(&path.value)
-        .and_then(|mut file| file.read_to_end(&mut pem))
-        .map_err(|error| path.problem(format!("cannot read {}: {error}", path.display())))?;
-    // A byte order mark would hide the first block.
-    Ok(without_bom(&pem).to_vec())
 }

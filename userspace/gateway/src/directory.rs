@@ -1,6 +1,6 @@
 //! The orgs and API keys that operators have set up.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use edge_limiter_limits::{Digest, Moment, Numbers, Subject, Zone};
 
@@ -9,13 +9,17 @@ use crate::{Map, identity::Caller};
 /// The issuer within which the users of API keys are counted.
 pub const API_KEY_ISSUER: &str = "edge-limiter:api-key";
 
+/// No org's name has a control character.
+const ORG_OF_ONE: &str = "\0user ";
+
+/// The terms of an org, or of a user with no org.
 #[derive(Clone, Debug, Default)]
 pub struct Org {
     pub plan: Option<String>,
     pub zone: Option<Zone>,
     pub billing_day: Option<u8>,
-    /// By the limit's name.
-    pub overrides: BTreeMap<String, Numbers>,
+    /// Each with its limit's name.
+    pub overrides: Arc<[(String, Numbers)]>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,8 +36,24 @@ pub struct ApiKey {
 #[derive(Default)]
 pub(crate) struct Directory {
     orgs: Map<Digest, Arc<Org>>,
+    /// Those with no org, by name.
+    users: Map<String, Arc<Org>>,
     /// `None` for a key that was revoked.
     keys: Map<Digest, Option<Arc<Caller>>>,
+}
+
+impl Org {
+    /// The name under which a user with no org is given terms. No real org can have it.
+    pub fn name_for_user(user: &str) -> String {
+        format!("{ORG_OF_ONE}{user}")
+    }
+
+    /// Its override of the limit, laid over the numbers of its plan.
+    #[inline]
+    pub fn numbers(&self, limit: &str, on_plan: Numbers) -> Numbers {
+        let own = self.overrides.iter().find(|(name, _)| name == limit);
+        own.map_or(on_plan, |(_, own)| own.over(on_plan))
+    }
 }
 
 impl ApiKey {
@@ -45,10 +65,11 @@ impl ApiKey {
 
 impl Directory {
     pub(crate) fn set_org(&self, name: &str, org: Option<Org>) {
-        let digest = Subject::org(name).digest;
-        match org {
-            Some(org) => drop(self.orgs.insert(digest, org.into())),
-            None => drop(self.orgs.remove(&digest)),
+        match (name.strip_prefix(ORG_OF_ONE), org) {
+            (Some(user), Some(org)) => drop(self.users.insert(user.to_owned(), org.into())),
+            (Some(user), None) => drop(self.users.remove(user)),
+            (None, Some(org)) => drop(self.orgs.insert(Subject::org(name).digest, org.into())),
+            (None, None) => drop(self.orgs.remove(&Subject::org(name).digest)),
         }
     }
 
@@ -62,8 +83,11 @@ impl Directory {
         }
     }
 
-    pub(crate) fn org(&self, org: &Subject) -> Option<Arc<Org>> {
-        self.orgs.get(&org.digest).map(|org| org.clone())
+    pub(crate) fn org_of(&self, caller: &Caller) -> Option<Arc<Org>> {
+        match &caller.org {
+            Some(org) => self.orgs.get(&org.digest).map(|org| org.clone()),
+            None => self.users.get(caller.user_name()).map(|org| org.clone()),
+        }
     }
 
     /// The key's holder, or what to tell whoever sent it.

@@ -24,19 +24,13 @@ pub struct Setup {
     pub(crate) connectors: Vec<Option<tls::Connector>>,
     pub(crate) services: Services,
     pairs: Vec<Arc<Pair>>,
-    files: Arc<Files>,
     warnings: Vec<String>,
 }
 
 impl Setup {
     /// Blocks on the file system. It calls no server.
     pub fn load(config: Arc<Config>) -> Result<Arc<Self>, Error> {
-        Self::read(&config, Arc::default()).map_err(|problem| config.locate(problem).into())
-    }
-
-    /// As [`Setup::load`], but a file that this process may no longer read stays as it was.
-    pub fn reload(&self, config: Arc<Config>) -> Result<Arc<Self>, Error> {
-        Self::read(&config, self.files.clone()).map_err(|problem| config.locate(problem).into())
+        Self::read(&config).map_err(|problem| config.locate(problem).into())
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -45,12 +39,12 @@ impl Setup {
 
     /// Picks up renewed certificates and keys. One that cannot be used leaves the old one serving.
     pub(crate) fn refresh_files(&self) -> Vec<Problem> {
-        let pairs = self.pairs.iter().map(|pair| pair.refresh(&self.files));
-        pairs.chain(self.credentials.refresh_files(&self.files)).filter_map(Result::err).collect()
+        let pairs = self.pairs.iter().map(|pair| pair.refresh(&Files));
+        pairs.chain(self.credentials.refresh_files(&Files)).filter_map(Result::err).collect()
     }
 
-    fn read(config: &Arc<Config>, files: Arc<Files>) -> Result<Arc<Self>, Problem> {
-        let mut tls = tls::Loader::new(&files);
+    fn read(config: &Arc<Config>) -> Result<Arc<Self>, Problem> {
+        let mut tls = tls::Loader::new(&Files);
         let mut entrances = Vec::new();
         for listener in &config.listeners {
             let tls = listener.tls.as_ref().map(|settings| tls.server(settings)).transpose()?;
@@ -62,12 +56,11 @@ impl Setup {
         Ok(Arc::new(Self {
             config: config.clone(),
             router: Router::new(config.routes.values().map(|route| &route.matches)),
-            credentials: Credentials::load(&config.auth, &files, &mut warnings)?,
+            credentials: Credentials::load(&config.auth, &Files, &mut warnings)?,
             entrances,
             connectors,
             services: Services::load(config)?,
             pairs: tls.into_pairs(),
-            files,
             warnings,
         }))
     }

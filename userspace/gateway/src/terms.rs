@@ -57,8 +57,7 @@ impl Terms {
 impl ActiveLimit {
     pub(crate) fn numbers(&self, plan: Option<usize>, org: Option<&Org>) -> Numbers {
         let usual = plan.map_or(self.limit.numbers, |plan| self.by_plan[plan]);
-        let own = self.own_terms(org).and_then(|org| org.overrides.get(&self.limit.name));
-        own.map_or(usual, |own| own.over(usual))
+        self.own_terms(org).map_or(usual, |org| org.numbers(&self.limit.name, usual))
     }
 
     /// Whether a plan has any say in it, and so any advice to give.

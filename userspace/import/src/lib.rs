@@ -48,7 +48,7 @@ pub fn gateway_api(files: &[(PathBuf, String)], options: &Options) -> Result<Imp
     let upstreams = backends.into_upstreams()?;
     let notes = notes.finish();
     if routes.is_empty() {
-        let causes: String = notes.iter().map(|note| format!("\n  {note}")).collect();
+        let causes: String = notes.iter().map(|note| format!("; {note}")).collect();
         return Err(mistake(format!("there is no HTTPRoute or GRPCRoute to import{causes}")));
     }
     let config = yaml::document(&notes, &listeners.settings(), &upstreams, &routes);

@@ -10,6 +10,7 @@ use std::{
     rc::Rc,
 };
 
+use edge_limiter_config::Lines;
 use edge_limiter_limits::Moment;
 use flate2::bufread::MultiGzDecoder;
 use slab::Slab;
@@ -23,7 +24,7 @@ use crate::{
 
 /// A line is written when its request ends, so it may come this many lines after its turn.
 const LOOKAHEAD: usize = 100_000;
-const LONGEST_LINE: u64 = 256 << 10;
+const LONGEST_LINE: usize = 256 << 10;
 const EXAMPLES: usize = 5;
 const BUFFER_BYTES: usize = 128 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -50,9 +51,8 @@ pub(crate) struct Totals {
 
 struct Log<'a> {
     path: &'a Path,
-    input: Box<dyn BufRead>,
+    lines: Lines<Box<dyn BufRead>>,
     parser: Parser,
-    text: Vec<u8>,
     line: u64,
     /// The time of its last line.
     reached: Moment,
@@ -71,9 +71,15 @@ impl<'a> Logs<'a> {
             Log::open(path, &bytes_read)
                 .map_err(|source| Error::Read { path: path.clone(), source })
         });
-        let (open, (turns, waiting, totals)) =
-            (open.collect::<Result<_, _>>()?, Default::default());
-        Ok(Self { open, reader, turns, waiting, bytes_read, progress, totals })
+        Ok(Self {
+            open: open.collect::<Result<_, _>>()?,
+            reader,
+            turns: BinaryHeap::new(),
+            waiting: Slab::new(),
+            bytes_read,
+            progress,
+            totals: Totals::default(),
+        })
     }
 
     pub(crate) fn callers(&self) -> &Callers {
@@ -102,8 +108,10 @@ impl<'a> Logs<'a> {
         if log.line.is_multiple_of(4096) {
             (self.progress)(self.bytes_read.get());
         }
-        let text = str::from_utf8(&log.text)
-            .map_or_else(|_| String::from_utf8_lossy(&log.text), Into::into);
+        let bytes = log.lines.line();
+        // The strict reading is several times quicker.
+        let text =
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.is_empty() {
             return;
@@ -143,9 +151,8 @@ impl<'a> Log<'a> {
         };
         Ok(Self {
             path,
-            input,
+            lines: Lines::new(input, LONGEST_LINE),
             parser: Parser::default(),
-            text: Vec::new(),
             line: 0,
             reached: Moment::default(),
         })
@@ -153,13 +160,8 @@ impl<'a> Log<'a> {
 
     /// Reads the next line, or its start if it is too long. Returns whether there was one.
     fn advance(&mut self) -> io::Result<bool> {
-        self.text.clear();
         self.line += 1;
-        let length = (&mut self.input).take(LONGEST_LINE).read_until(b'\n', &mut self.text)?;
-        if !self.text.ends_with(b"\n") {
-            self.input.skip_until(b'\n')?;
-        }
-        Ok(length > 0)
+        self.lines.advance()
     }
 }
 

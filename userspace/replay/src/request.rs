@@ -55,14 +55,12 @@ impl<'a> Reader<'a> {
                 .filter_map(|(index, limit)| Some((index, route.cost_to(limit)?)))
                 .collect()
         };
-        let mut proxies = config.read_lists(&config.trusted_proxies.files)?;
-        proxies.extend(config.trusted_proxies.networks.iter().map(|network| network.prefix()));
         Ok(Self {
             config,
             routes: Routes::new(config),
             costs: config.routes.values().map(costs_of).collect(),
             scopes: config.limits.iter().map(|limit| limit.scope()).collect(),
-            proxies,
+            proxies: config.read_trusted_proxies()?,
             callers: Callers::default(),
             guessed: BTreeSet::new(),
         })

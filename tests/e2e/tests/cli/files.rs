@@ -133,6 +133,7 @@ fn files_that_only_root_can_read_are_reloaded_unless_the_user_could_redirect_the
         (allowance(&gateway.client())?, &gateway.json("list")?["in_block_files"]),
         (2000, &1.into())
     );
+    assert_eq!(gateway.json("status")?["warnings"].to_string(), "[]");
     let unknown = gateway.reload(&with_rate(3000).replace("drop.txt", "other.txt")).unwrap_err();
     assert_has(&unknown.to_string(), "cannot read other.txt: Permission denied");
 

@@ -10,6 +10,8 @@ mod lifecycle;
 mod networks;
 mod replaying;
 mod state;
+mod users;
+mod waiting;
 
 use edge_limiter_e2e::{Gateway, Result};
 use edge_limiter_testbed::{http::Client, instance::Setup};

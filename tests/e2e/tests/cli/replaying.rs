@@ -244,3 +244,15 @@ fn nginxs_durations_fill_concurrency_slots() -> Result<()> {
     assert_eq!(report["limits"][0]["plans"][0]["spares_nearly_all"], json!({"concurrency": "3"}));
     Ok(())
 }
+
+#[test]
+fn lines_may_end_in_lf_crlf_or_cr_alone() -> Result<()> {
+    let log = line("198.51.100.7", 0, "GET /", 200).repeat(3) + "nonsense\n";
+    for ending in ["\n", "\r\n", "\r"] {
+        let report = replay("limits: {two: {per: ip, rate: 2/min}}", &log.replace('\n', ending))?;
+        let found =
+            [&report["requests"], &report["refused"], &report["unreadable_examples"][0]["line"]];
+        assert_eq!(found, [3, 1, 4], "{ending:?}");
+    }
+    Ok(())
+}

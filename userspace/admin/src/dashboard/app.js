@@ -10,7 +10,7 @@ const numbers = ({rate, burst, quota, concurrency}) =>
   joined(rate, burst && `burst ${burst}`, quota, concurrency && `${concurrency} at once`);
 
 const STATEMENTS = {
-  override: "an override for the org",
+  override: "an override for the org or the user",
   plan_change: "a change to the plan",
   plan: "the plan in the file",
   change: "a change to the limit",

@@ -2,17 +2,21 @@
 
 use std::time::SystemTime;
 
-use edge_limiter_control::commands::{Change, CreatedKey, Keys, OrgReport, OrgSummary, Orgs};
+use edge_limiter_control::{
+    Tenant,
+    commands::{Change, CreatedKey, Keys, OrgReport, OrgSummary, Orgs},
+};
 
 use super::{Page, Show, cell, time};
 
 impl Show for OrgReport {
     fn show(&self, page: &mut Page) {
+        let tenant = self.tenant.capitalised();
         match self.settings.in_words() {
             words if words.is_empty() => {
-                page.line(format_args!("Org {} has no settings of its own.", self.org))
+                page.line(format_args!("{tenant} has no settings of its own."))
             }
-            words => page.line(format_args!("Org {} has {words}.", self.org)),
+            words => page.line(format_args!("{tenant} has {words}.")),
         }
         if let Some(plan) =
             self.assumed_plan.as_ref().filter(|_| self.assumed_plan != self.settings.plan)
@@ -37,19 +41,24 @@ impl Show for OrgReport {
 
 impl Show for Orgs {
     fn show(&self, page: &mut Page) {
-        let rows = self.orgs.iter().map(|OrgSummary { org, settings, overrides }| {
+        let rows = self.orgs.iter().map(|OrgSummary { tenant, settings, overrides }| {
             let overrides: Vec<_> =
                 overrides.iter().map(|(limit, numbers)| format!("{limit} {numbers}")).collect();
             let (plan, zone) = (settings.plan.as_ref(), settings.time_zone.as_ref());
+            let (org, user) = match tenant {
+                Tenant::Org(org) => (Some(org), None),
+                Tenant::User(user) => (None, Some(user)),
+            };
             [
-                org.to_string(),
+                cell(org),
+                cell(user),
                 cell(plan),
                 cell(settings.billing_day),
                 cell(zone),
                 overrides.join("; "),
             ]
         });
-        page.table(["ORG", "PLAN", "BILLING DAY", "TIME ZONE", "OVERRIDES"], rows);
+        page.table(["ORG", "USER", "PLAN", "BILLING DAY", "TIME ZONE", "OVERRIDES"], rows);
         if self.orgs.is_empty() {
             page.line("No org has settings or overrides.");
         }

@@ -83,9 +83,12 @@ fn request(page: &mut Page, at: Moment, Refused { episode, sources }: &Refused) 
 }
 
 fn source(layer: &Layer, episode: &Episode) -> String {
-    let (plan, org) = (cell(episode.plan.as_ref()), cell(episode.org.as_ref()));
+    let plan = cell(episode.plan.as_ref());
     let from = match layer.from {
-        Statement::Override => format!("an override for org {org}"),
+        Statement::Override => match &episode.org {
+            Some(org) => format!("an override for org {org}"),
+            None => format!("an override for user {}", cell(episode.user.as_ref())),
+        },
         Statement::PlanChange => format!("`set` for plan {plan}"),
         Statement::Plan => format!("plan {plan} in the file"),
         Statement::Change => "`set`".to_owned(),

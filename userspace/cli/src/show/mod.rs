@@ -5,20 +5,22 @@ mod audit;
 mod explain;
 mod lists;
 mod status;
+mod table;
 mod usage;
 
 use std::{
+    borrow::Cow,
     fmt::Display,
     io::{self, BufWriter, Write},
 };
 
 use anyhow::Result;
-use comfy_table::{Table, presets::NOTHING};
 use edge_limiter_control::Done;
 use edge_limiter_limits::{Mode, Moment, Numbers};
 use serde::Serialize;
 
-pub(crate) use self::{status::status, usage::usage_as_csv};
+use self::table::Table;
+pub(crate) use self::{status::status, usage::usage};
 use crate::arguments::Common;
 
 pub(crate) trait Show: Serialize {
@@ -75,19 +77,12 @@ impl Page {
         titles: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
-        let rows: Vec<_> = rows.into_iter().collect();
-        let used: Vec<_> =
-            (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-        if used.is_empty() {
-            return;
+        let mut table = Table::new(titles);
+        rows.into_iter().for_each(|row| table.push(&row));
+        if !table.is_empty() {
+            self.gap();
+            table.write_to(&mut self.0);
         }
-        let mut table = Table::new();
-        table.load_style(NOTHING).set_header(used.iter().map(|&column| titles[column]));
-        table.add_rows(rows.iter().map(|row| used.iter().map(|&column| plain(&row[column]))));
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-        self.gap();
-        self.0 += &table.trim_fmt();
-        self.0.push('\n');
     }
 
     fn gap(&mut self) {
@@ -105,7 +100,10 @@ impl Show for Done {
 }
 
 /// Spells out the characters that would move a terminal's cursor or reorder its text.
-pub(crate) fn plain(text: &str) -> String {
+pub(crate) fn plain(text: &str) -> Cow<'_, str> {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let mut plain = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
@@ -115,7 +113,7 @@ pub(crate) fn plain(text: &str) -> String {
             _ => plain.push(character),
         }
     }
-    plain
+    plain.into()
 }
 
 /// A value's text, or none.

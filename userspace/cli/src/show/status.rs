@@ -177,11 +177,11 @@ impl View<'_> {
     }
 }
 
-fn change(SavedChange { limit, plan, org, change, unused }: &SavedChange) -> [String; 6] {
+fn change(SavedChange { limit, plan, tenant, change, unused }: &SavedChange) -> [String; 6] {
     let whom = plan
         .as_ref()
         .map(|plan| format!("plan {plan}"))
-        .or(org.as_ref().map(|org| format!("org {org}")));
+        .or(tenant.as_ref().map(ToString::to_string));
     let set_to = super::stated(change.numbers, change.mode);
     [
         limit.clone(),

@@ -1,12 +1,30 @@
 //! `usage`, as a table and as CSV.
 
-use std::io;
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+};
 
 use anyhow::Result;
-use edge_limiter_control::commands::UsageReport;
+use edge_limiter_control::commands::{Usage, UsageReport};
 use edge_limiter_limits::text::grouped;
 
 use super::{Page, Show, cell, plain, time};
+use crate::arguments::Common;
+
+pub(crate) fn usage(common: &Common, command: Usage, as_csv: bool) -> Result<()> {
+    let output = if as_csv {
+        csv(&common.client()?.call(&command)?)?
+    } else if common.json && command.all {
+        // Reading a million lines only to indent them would double the wait.
+        let mut json = common.client()?.send::<Usage>(serde_json::to_vec(&command)?)?;
+        json.push(b'\n');
+        json
+    } else {
+        return common.ask(command);
+    };
+    Ok(io::stdout().write_all(&output)?)
+}
 
 impl Show for UsageReport {
     fn show(&self, page: &mut Page) {
@@ -37,10 +55,10 @@ impl Show for UsageReport {
     }
 }
 
-pub(crate) fn usage_as_csv(report: &UsageReport) -> Result<()> {
+fn csv(report: &UsageReport) -> Result<Vec<u8>> {
     let titles =
         "name,org,subject,plan,unit,limit,used,remaining,granted,overage,period_start,reset_at";
-    let mut output = csv::Writer::from_writer(Vec::new());
+    let mut output = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
     output.write_record(titles.split(','))?;
     for line in &report.limits {
         let texts = [
@@ -52,16 +70,15 @@ pub(crate) fn usage_as_csv(report: &UsageReport) -> Result<()> {
         ];
         let counts =
             [line.limit, Some(line.used), line.remaining, Some(line.granted), Some(line.overage)];
-        let texts = texts.map(|text| inert(text.unwrap_or_default())).into_iter();
-        output.write_record(
-            texts.chain(counts.map(cell)).chain([line.period_start, line.reset_at].map(cell)),
-        )?;
+        let texts = texts.map(|text| inert(text.unwrap_or_default()));
+        output.serialize((texts, counts, line.period_start, line.reset_at))?;
     }
-    Ok(io::Write::write_all(&mut io::stdout(), &output.into_inner()?)?)
+    Ok(output.into_inner()?)
 }
 
 /// A spreadsheet would run a cell that starts like a formula.
-fn inert(text: &str) -> String {
+fn inert(text: &str) -> Cow<'_, str> {
     let text = plain(text);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula { format!("'{text}").into() } else { text }
 }

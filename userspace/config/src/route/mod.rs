@@ -149,13 +149,9 @@ impl Route {
                 "`sticky` needs several upstreams, such as {stable: 95, canary: 5}",
             ),
             (
-                (self.redirect.is_some() || self.reply.is_some())
+                (self.redirect.is_some() || self.reply.is_some() || self.show_usage)
                     && (forwards || !self.usage.is_empty()),
                 "it forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
-            ),
-            (
-                self.show_usage && (forwards || !self.usage.is_empty()),
-                "`show_usage` forwards nothing; remove `rewrite`, `request_headers`, `fallback` and `usage`",
             ),
         ];
         let rewrite = self.rewrite.as_ref().and_then(|rewrite| rewrite.path.as_ref());

@@ -39,6 +39,9 @@ pub struct ListRefusals {
     /// Only this org's
     #[arg(long)]
     pub org: Option<String>,
+    /// Only this user's
+    #[arg(long)]
+    pub user: Option<String>,
     /// Only this limit's
     #[arg(long)]
     pub limit: Option<String>,
@@ -142,6 +145,7 @@ impl Command for ListRefusals {
             since <= episode.last
                 && self.would == episode.code.is_none()
                 && (self.org.is_none() || self.org == episode.org)
+                && (self.user.is_none() || self.user == episode.user)
                 && (self.limit.is_none() || self.limit.as_ref() == limit)
         };
         let most = self.most.unwrap_or(100);

@@ -91,8 +91,7 @@ impl Command for CreateKey {
         if aws_lc_rs::rand::fill(&mut random).is_err() {
             refuse!("the system gave no random numbers");
         }
-        let key =
-            random.iter().fold(SECRET_PREFIX.to_owned(), |key, byte| format!("{key}{byte:02x}"));
+        let key = format!("{SECRET_PREFIX}{}", hex::encode(random));
         let digest = ApiKey::digest(&key);
         let info = KeyInfo {
             id: id_of(digest),
@@ -140,11 +139,7 @@ impl Command for RevokeKey {
     async fn run(self, control: &Control) -> Result<Done, Error> {
         let id = self.id();
         let mut state = control.state.lock().await;
-        let found =
-            state.saved.under::<KeyInfo>(&format!("key/{id}")).find(|(_, info)| info.id == id);
-        let Some((key, mut info)) = found else {
-            refuse!("there is no such key; `keys list` shows their ids")
-        };
+        let (key, mut info) = state.saved.key_with_id(&id)?;
         info.revoked_at.get_or_insert(control.store.now());
         let done = control.commit(&mut state, vec![key.holding(&info, None)?]).await?;
         Ok(done.saying(format!("Revoked key {id} of org {}.", info.org)))

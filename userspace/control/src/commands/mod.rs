@@ -12,6 +12,7 @@ mod set;
 mod state;
 mod status;
 mod usage;
+mod whose;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

@@ -16,7 +16,7 @@ use crate::{
     control::State,
     error::refuse,
     guard::{self, Lifelines},
-    lists::{self, Listed, Origin, Side},
+    lists::{Listed, Origin, Side},
     saved::{Ban, Listing, RecordKey},
 };
 
@@ -123,12 +123,7 @@ impl Block {
         }
         check_remark("reason", self.reason.as_ref())?;
         let (mut state, now) = (control.state.lock().await, control.store.now());
-        lists::check_room(
-            &state.config,
-            &state.saved,
-            state.trusted_proxies.len() + self.networks.len(),
-            now,
-        )?;
+        state.check_room(self.networks.len(), now)?;
         let listing =
             Listing { at: now, until: self.duration.map(|span| now + span), reason: self.reason };
         let records = self

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use clap::Args;
 use edge_limiter_config::describe;
+use edge_limiter_gateway::Org;
 use edge_limiter_limits::{Limit, Numbers, Zone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Done};
 use crate::{
-    Control, Error, Name,
+    Control, Error, Name, Tenant,
     error::refuse,
     layers::numbers_for,
     saved::{Change, OrgSettings, RecordKey},
@@ -21,7 +22,11 @@ use crate::{
 #[serde(deny_unknown_fields)]
 pub struct SetOrg {
     /// As its tokens or keys name it
-    pub org: Name,
+    #[arg(required_unless_present = "user")]
+    pub org: Option<Name>,
+    /// A user with no org, in place of an org
+    #[arg(long)]
+    pub user: Option<Name>,
     /// Replaces the plan that its tokens and keys name
     #[arg(long)]
     pub plan: Option<String>,
@@ -42,17 +47,22 @@ pub struct SetOrg {
 #[serde(deny_unknown_fields)]
 pub struct ShowOrg {
     /// As its tokens or keys name it
-    pub org: Name,
+    #[arg(required_unless_present = "user")]
+    pub org: Option<Name>,
+    /// A user with no org, in place of an org
+    #[arg(long)]
+    pub user: Option<Name>,
 }
 
-/// List the orgs that have settings or overrides
+/// List the orgs, and the users with no org, that have settings or overrides
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListOrgs {}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OrgReport {
-    pub org: Name,
+    #[serde(flatten)]
+    pub tenant: Tenant,
     #[serde(flatten)]
     pub settings: OrgSettings,
     /// The plan that `limits` assume: the org's own, that of its last request, or the default.
@@ -75,7 +85,8 @@ pub struct Orgs {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OrgSummary {
-    pub org: Name,
+    #[serde(flatten)]
+    pub tenant: Tenant,
     #[serde(flatten)]
     pub settings: OrgSettings,
     pub overrides: BTreeMap<String, Numbers>,
@@ -86,7 +97,8 @@ impl Command for SetOrg {
     type Reply = Done;
 
     async fn run(self, control: &Control) -> Result<Done, Error> {
-        let Self { org, plan, billing_day, time_zone, clear } = self;
+        let Self { org, user, plan, billing_day, time_zone, clear } = self;
+        let tenant = tenant(org, user)?;
         if plan.is_none() && billing_day.is_none() && time_zone.is_none() && !clear {
             refuse!("say what to change: --plan, --billing-day, --time-zone or --clear");
         }
@@ -95,7 +107,7 @@ impl Command for SetOrg {
         }
         let mut state = control.state.lock().await;
         state.check_plan(plan.as_deref())?;
-        let key = RecordKey::Org(org.clone());
+        let key = RecordKey::Settings(tenant.clone());
         let old: OrgSettings = state.saved.get(&key).filter(|_| !clear).unwrap_or_default();
         let settings = OrgSettings {
             plan: plan.or(old.plan),
@@ -109,7 +121,7 @@ impl Command for SetOrg {
         Ok(control
             .commit(&mut state, vec![record])
             .await?
-            .saying(format!("Org {org} now has {summary}.")))
+            .saying(format!("{} now has {summary}.", tenant.capitalised())))
     }
 }
 
@@ -119,23 +131,24 @@ impl Command for ShowOrg {
     type Reply = OrgReport;
 
     async fn run(self, control: &Control) -> Result<OrgReport, Error> {
-        let (state, now) = (control.state.lock().await, control.store.now());
-        let org = state.org(&self.org, now);
+        let tenant = tenant(self.org, self.user)?;
         // Its settings are worth showing even while Redis is away.
-        let claimed = control.last_plan(&state, &self.org).await.ok().flatten();
-        let plan = state.plan_of(&org, claimed.as_deref());
+        let claimed = control.last_plan(&tenant).await.ok().flatten();
+        let (state, now) = (control.state.lock().await, control.store.now());
+        let org = state.terms_of(Some(&tenant));
+        let plan = state.plan_of(org, claimed.as_deref());
         let limits = state.limits.iter().filter(|limit| limit.is_within_org()).map(|limit| {
-            let (name, numbers) = (limit.name.clone(), numbers_for(limit, &org, plan));
+            let (name, numbers) = (limit.name.clone(), numbers_for(limit, org, plan));
             let zone = org.zone.as_ref().unwrap_or(&limit.zone).clone();
-            let key = RecordKey::Override { limit: name.clone(), org: self.org.clone() };
+            let key = RecordKey::Override { limit: name.clone(), tenant: tenant.clone() };
             let description = describe(&Limit { zone, ..limit.clone() }, &numbers);
             OrgLimit { name, numbers, description, overrides: state.saved.changes(&key, now).0 }
         });
         Ok(OrgReport {
-            settings: state.saved.get(&RecordKey::Org(self.org.clone())).unwrap_or_default(),
+            settings: OrgSettings::of(org),
             assumed_plan: plan.map(str::to_owned),
             limits: limits.collect(),
-            org: self.org,
+            tenant,
         })
     }
 }
@@ -146,18 +159,27 @@ impl Command for ListOrgs {
     type Reply = Orgs;
 
     async fn run(self, control: &Control) -> Result<Orgs, Error> {
-        let (state, now) = (control.state.lock().await, control.store.now());
-        let orgs = state.saved.orgs_under(&["org/", "override/"]).into_iter().map(|name| {
-            let org = state.org(&name, now);
-            let settings =
-                OrgSettings { plan: org.plan, billing_day: org.billing_day, time_zone: org.zone };
-            OrgSummary { org: name, settings, overrides: org.overrides }
-        });
-        Ok(Orgs { orgs: orgs.collect() })
+        let summary = |(tenant, terms): (&Tenant, &Org)| OrgSummary {
+            tenant: tenant.clone(),
+            settings: OrgSettings::of(terms),
+            overrides: terms.overrides.iter().cloned().collect(),
+        };
+        let mut orgs: Vec<_> = control.state.lock().await.tenants.iter().map(summary).collect();
+        orgs.sort_unstable_by(|a, b| a.tenant.cmp(&b.tenant));
+        Ok(Orgs { orgs })
     }
 }
 
+fn tenant(org: Option<Name>, user: Option<Name>) -> Result<Tenant, Error> {
+    Tenant::named(org, user)?.ok_or_else(|| Error::Mistake("name an org or a user".into()))
+}
+
 impl OrgSettings {
+    fn of(terms: &Org) -> Self {
+        let Org { plan, billing_day, zone, .. } = terms.clone();
+        Self { plan, billing_day, time_zone: zone }
+    }
+
     pub fn in_words(&self) -> String {
         let parts = [
             self.plan.as_ref().map(|plan| format!("plan {plan}")),

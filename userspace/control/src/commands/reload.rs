@@ -1,6 +1,6 @@
 //! `reload`.
 
-use std::mem;
+use std::{mem, path::Path};
 
 use clap::Args;
 use edge_limiter_config::Config;
@@ -10,10 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use super::{Command, Done};
-use crate::{
-    Control, Error, Loaded, control::State, error::refuse, store_options::store_options,
-    with_causes,
-};
+use crate::{Control, Error, Loaded, error::refuse, store_options::store_options, with_causes};
 
 /// Read the configuration and its files again; after a mistake, nothing changes
 #[derive(Args, Serialize, Deserialize, JsonSchema)]
@@ -30,17 +27,11 @@ impl Command for Reload {
                 "this instance was started without a configuration file, so there is nothing to reload"
             );
         };
+        let _one_at_a_time = control.reloading.lock().await;
+        let had_list = control.state.lock().await.block_list.entries > 0;
+        let before = control.config();
+        let switched = control.switch_to(file).await;
         let mut state = control.state.lock().await;
-        control.collect_refusals(&state).await;
-        let had_list = state.block_list.entries > 0;
-        let before = state.config.clone();
-        let switched = block_in_place(|| {
-            let loaded = Loaded::read_after(
-                Some(&state.setup),
-                Config::load(Some(file), control.flags.clone())?,
-            )?;
-            control.switch_to(&mut state, loaded)
-        });
         state.failed_reload = switched.as_ref().err().map(|error| with_causes(error));
         switched?;
         tracing::info!("reloaded {}", file.display());
@@ -73,28 +64,33 @@ fn losses<'a>(old: &'a Config, new: &'a Config) -> impl Iterator<Item = String> 
 }
 
 impl Control {
-    fn switch_to(&self, state: &mut State, mut loaded: Loaded) -> Result<(), Error> {
-        let block_list = mem::take(&mut loaded.block_list);
-        let mut swap = |state: &mut State| {
-            mem::swap(&mut state.config, &mut loaded.config);
-            mem::swap(&mut state.setup, &mut loaded.setup);
-            mem::swap(&mut state.trusted_proxies, &mut loaded.trusted_proxies);
-        };
-        swap(state);
-        match self
-            .apply_everything(state)
-            .and_then(|()| self.replace_block_list(block_list, &mut |_, _| ()))
-        {
+    /// Long lists take seconds to read and to load, so the state is not held for either.
+    async fn switch_to(&self, file: &Path) -> Result<(), Error> {
+        let mut other =
+            block_in_place(|| Loaded::read(Config::load(Some(file), self.flags.clone())?))?;
+        let block_list = mem::take(&mut other.block_list);
+        let applied = self.swap_with(&mut other).await;
+        let listed = applied
+            .and_then(|()| block_in_place(|| self.replace_block_list(block_list, &mut |_, _| ())));
+        match listed {
             Ok(summary) => {
+                let mut state = self.state.lock().await;
                 state.block_list = summary;
                 *self.config.lock() = state.config.clone();
                 Ok(())
             }
-            Err(error) => {
-                swap(state);
-                self.apply_everything(state).and(Err(error))
-            }
+            Err(error) => self.swap_with(&mut other).await.and(Err(error)),
         }
+    }
+
+    /// Applies `other`, and leaves in it what the state had, even after an error.
+    async fn swap_with(&self, other: &mut Loaded) -> Result<(), Error> {
+        let state = &mut *self.state.lock().await;
+        self.collect_refusals(state).await;
+        mem::swap(&mut state.config, &mut other.config);
+        mem::swap(&mut state.setup, &mut other.setup);
+        mem::swap(&mut state.trusted_proxies, &mut other.trusted_proxies);
+        block_in_place(|| self.apply_everything(state))
     }
 
     /// The settings that differ from those at the start, and that only a restart can change.

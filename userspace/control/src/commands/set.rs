@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Command, Done, check_remark, lasting};
 use crate::{
-    Control, Error, Name,
+    Control, Error, Name, Tenant,
     budgets::{self, BudgetName, KERNEL},
     control::State,
     error::refuse,
@@ -45,6 +45,9 @@ pub struct Set {
     /// Only for this org, whatever its plan
     #[arg(long)]
     pub org: Option<Name>,
+    /// Only for this user, who has no org
+    #[arg(long)]
+    pub user: Option<Name>,
     /// How long the change lasts, such as 48h
     #[arg(long = "for")]
     #[serde(rename = "for")]
@@ -70,6 +73,9 @@ pub struct Unset {
     /// The override for this org
     #[arg(long)]
     pub org: Option<Name>,
+    /// The override for this user, who has no org
+    #[arg(long)]
+    pub user: Option<Name>,
 }
 
 impl Command for Set {
@@ -83,7 +89,7 @@ impl Command for Set {
             refuse!("say what to change: --rate, --burst, --quota, --concurrency or --mode");
         }
         check_remark("reason", self.reason.as_ref())?;
-        let key = key(&self.limit, self.plan, self.org)?;
+        let key = key(&self.limit, self.plan, Tenant::named(self.org, self.user)?)?;
         let (mut state, now) = (control.state.lock().await, control.store.now());
         let change = Change {
             numbers,
@@ -110,12 +116,15 @@ impl Command for Set {
         changes.push(change);
         let done =
             control.commit(&mut state, vec![key.holding(&changes, changes.last_end())?]).await?;
+        let only_without_org = matches!(key, RecordKey::Override { tenant: Tenant::User(_), .. })
+            .then_some("It applies while the user's credentials name no org.");
         let shadowed =
             (!numbers.is_empty()).then(|| untouched_plans(&state, &key, numbers)).flatten();
         Ok(done
             .saying(format!("{}{}.", in_force(&state, &key, now), lasting(duration)))
             .noting(shadowed)
-            .noting(priced_out(&state, &key, now)))
+            .noting(priced_out(&state, &key))
+            .noting(only_without_org))
     }
 }
 
@@ -124,7 +133,7 @@ impl Command for Unset {
     type Reply = Done;
 
     async fn run(self, control: &Control) -> Result<Done, Error> {
-        let key = key(&self.limit, self.plan, self.org)?;
+        let key = key(&self.limit, self.plan, Tenant::named(self.org, self.user)?)?;
         let (mut state, now) = (control.state.lock().await, control.store.now());
         if state.saved.records.get(&key.to_string()).is_none() {
             if !matches!(&key, RecordKey::Limit(name) if name == ALL || is_kernel(name)) {
@@ -137,20 +146,20 @@ impl Command for Unset {
     }
 }
 
-fn key(limit: &str, plan: Option<String>, org: Option<Name>) -> Result<RecordKey, Error> {
+fn key(limit: &str, plan: Option<String>, tenant: Option<Tenant>) -> Result<RecordKey, Error> {
     let limit = match limit.starts_with("kernel.") {
         true => limit.parse::<BudgetName>()?.to_string(),
         false => limit.to_owned(),
     };
-    Ok(match (plan, org) {
+    Ok(match (plan, tenant) {
         (None, None) => RecordKey::Limit(limit),
         _ if limit == ALL || is_kernel(&limit) => {
-            refuse!("`{limit}` applies to everyone; leave out --plan and --org")
+            refuse!("`{limit}` applies to everyone; leave out --plan, --org and --user")
         }
         (Some(plan), None) => RecordKey::Plan { plan, limit },
-        (None, Some(org)) => RecordKey::Override { limit, org },
+        (None, Some(tenant)) => RecordKey::Override { limit, tenant },
         (Some(_), Some(_)) => {
-            refuse!("give --plan or --org, not both; an org's override holds on any plan")
+            refuse!("give --plan or else --org or --user, not both; an override holds on any plan")
         }
     })
 }
@@ -160,7 +169,7 @@ pub(super) fn is_kernel(name: &str) -> bool {
 }
 
 fn check(control: &Control, state: &State, key: &RecordKey, change: &Change) -> Result<(), Error> {
-    let Some((name, plan, org)) = key.target() else { return Ok(()) };
+    let Some((name, plan, tenant)) = key.target() else { return Ok(()) };
     if is_kernel(name) && control.kernel.is_none() {
         refuse!(
             "this instance filters no interface; start it as root with --iface or `kernel.interfaces`"
@@ -187,7 +196,7 @@ fn check(control: &Control, state: &State, key: &RecordKey, change: &Change) -> 
             name.parse::<BudgetName>()?.restate(&mut policy, numbers);
             Ok(policy.validate()?)
         }
-        (_, Some(_)) if plan.is_some() || org.is_some() => {
+        (_, Some(_)) if plan.is_some() || tenant.is_some() => {
             refuse!(
                 "a limit has one mode for everyone; to exempt a plan or an org, set its number to `unlimited`"
             )
@@ -196,7 +205,7 @@ fn check(control: &Control, state: &State, key: &RecordKey, change: &Change) -> 
             let limit = state.limit(name)?;
             state.check_plan(plan)?;
             change.numbers.suit(limit.kind).map_err(unsuited)?;
-            if org.is_some() && !limit.is_within_org() {
+            if tenant.is_some() && !limit.is_within_org() {
                 refuse!(
                     "`{name}` counts per {}, which orgs share, so no org can have its own number",
                     limit.scope()
@@ -209,14 +218,13 @@ fn check(control: &Control, state: &State, key: &RecordKey, change: &Change) -> 
 
 /// Names a route that some caller whom the change reaches can no longer afford. It is no mistake:
 /// cutting an org down in an incident may well be meant.
-fn priced_out(state: &State, key: &RecordKey, now: Moment) -> Option<String> {
-    let (name, plan, org) = key.target()?;
-    let (limit, org) =
-        (state.limit(name).ok()?, org.map(|org| state.org(org, now)).unwrap_or_default());
+fn priced_out(state: &State, key: &RecordKey) -> Option<String> {
+    let (name, plan, tenant) = key.target()?;
+    let (limit, org) = (state.limit(name).ok()?, state.terms_of(tenant));
     let only = plan.or(org.plan.as_deref());
     let mut plans = state.config.plan_names().filter(|&plan| only.is_none() || plan == only);
-    let cause = plans
-        .find_map(|plan| state.config.affords(limit, &numbers_for(limit, &org, plan)).err())?;
+    let cause =
+        plans.find_map(|plan| state.config.affords(limit, &numbers_for(limit, org, plan)).err())?;
     Some(format!("Some requests now get 403: {cause}."))
 }
 
@@ -224,13 +232,13 @@ fn priced_out(state: &State, key: &RecordKey, now: Moment) -> Option<String> {
 fn describe(key: &RecordKey) -> String {
     match key {
         RecordKey::Plan { plan, limit } => format!("{limit} on plan {plan}"),
-        RecordKey::Override { limit, org } => format!("{limit} for org {org}"),
+        RecordKey::Override { limit, tenant } => format!("{limit} for {tenant}"),
         _ => key.target().map_or("", |(limit, ..)| limit).to_owned(),
     }
 }
 
 fn in_force(state: &State, key: &RecordKey, now: Moment) -> String {
-    let (name, plan, org) = key.target().unwrap_or_default();
+    let (name, plan, tenant) = key.target().unwrap_or_default();
     let what = describe(key);
     match (name, state.limit(name), name.parse::<BudgetName>()) {
         (ALL, ..) => match state.saved.changes(key, now).mode() {
@@ -239,24 +247,18 @@ fn in_force(state: &State, key: &RecordKey, now: Moment) -> String {
         },
         (KERNEL, ..) => format!("The kernel tier is now in {} mode", budgets::mode(&state.policy)),
         (_, Ok(limit), _) => {
-            let org = org.map(|org| state.org(org, now)).unwrap_or_default();
-            let plan = if matches!(key, RecordKey::Override { .. }) {
-                state.plan_of(&org, None)
-            } else {
-                plan
-            };
-            let mode = if limit.mode == Mode::Enforce {
-                String::new()
-            } else {
-                format!(" in {} mode", limit.mode)
-            };
+            let org = state.terms_of(tenant);
+            let plan = if tenant.is_some() { state.plan_of(org, None) } else { plan };
+            let numbers = numbers_for(limit, org, plan);
             // A token may name another plan than the default.
-            let numbers = numbers_for(limit, &org, plan);
-            let is_guessed = matches!(key, RecordKey::Override { .. }) && org.plan.is_none();
-            let varies =
-                state.config.plan_names().any(|other| numbers_for(limit, &org, other) != numbers);
-            let proviso = if is_guessed && varies { " on the default plan" } else { "" };
-            format!("{what} is now {numbers}{proviso}{mode}")
+            let varies = tenant.is_some()
+                && org.plan.is_none()
+                && state.config.plan_names().any(|other| numbers_for(limit, org, other) != numbers);
+            let proviso = if varies { " on the default plan" } else { "" };
+            match limit.mode {
+                Mode::Enforce => format!("{what} is now {numbers}{proviso}"),
+                mode => format!("{what} is now {numbers}{proviso} in {mode} mode"),
+            }
         }
         (_, _, Ok(budget)) if is_kernel(name) => {
             format!("{what} is now {}", budget.in_force(&state.policy))

@@ -1,17 +1,23 @@
 //! `state export` and `state import`: backups, and moves between stores.
 
+use std::fmt::Display;
+
 use edge_limiter_limits::{Kind, Moment, Period, text::counted};
 use edge_limiter_store::{FORMAT, Record, UsageRow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
 
 use super::{Command, Done};
 use crate::{
     Control, Error,
+    control::State,
     error::refuse,
-    lists,
     saved::{KeyInfo, RecordKey},
 };
+
+/// Other commands get the state between turns.
+const RECORDS_A_TURN: usize = 2000;
 
 /// Write out saved changes, orgs, key hashes, bans and quota usage
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -66,36 +72,52 @@ impl Command for Import {
                 self.format
             );
         }
-        let mut state = control.state.lock().await;
-        let (mut records, mut networks) = (Vec::new(), 0);
-        for record in self.records {
-            let key = checked(&record).map_err(|cause| {
-                Error::Mistake(format!("nothing was imported: record {:?}: {cause}", record.key))
-            })?;
-            let is_new = state.saved.records.get(&record.key).is_none();
-            networks +=
-                usize::from(is_new && matches!(key, RecordKey::Allow(_) | RecordKey::Block(_)));
-            // An old backup must not bring a leaked key back to life.
-            let is_revoked = matches!(key, RecordKey::ApiKey(_))
-                && state.saved.get(&key).is_some_and(|info: KeyInfo| info.revoked_at.is_some());
-            records.extend((!is_revoked).then(|| Record { key: key.to_string(), ..record }));
-        }
-        lists::check_room(
-            &state.config,
-            &state.saved,
-            state.trusted_proxies.len() + networks,
-            control.store.now(),
-        )?;
-        let counts = [(records.len(), "record"), (self.usage.len(), "usage count")];
-        let [records_taken, usage_taken] = counts.map(|(count, noun)| counted(count as u64, noun));
+        let records = self.records.into_iter().map(checked);
+        let mut records = block_in_place(|| records.collect::<Result<Vec<_>, _>>())?;
+        // A key must not work before its org has its terms.
+        records.sort_by_key(|(key, _)| matches!(key, RecordKey::ApiKey(_)));
+        check_room(&*control.state.lock().await, &records, control.store.now())?;
+
+        let usage_counts = counted(self.usage.len() as u64, "usage count");
         control.store.restore(self.usage).await?;
-        let done = control.commit(&mut state, records).await?;
-        Ok(done.saying(format!("Imported {records_taken} and {usage_taken}.")))
+        let (mut done, mut taken) = (Done::default(), 0);
+        for turn in records.chunks(RECORDS_A_TURN) {
+            let mut state = control.state.lock().await;
+            check_room(&state, turn, control.store.now())?;
+            // An old backup must not bring a leaked key back to life.
+            let kept = turn.iter().filter(|(key, _)| !is_revoked(&state, key));
+            let kept: Vec<_> = kept.map(|(_, record)| record.clone()).collect();
+            taken += kept.len() as u64;
+            done = control.commit(&mut state, kept).await?;
+        }
+        Ok(done.saying(format!("Imported {} and {usage_counts}.", counted(taken, "record"))))
     }
 }
 
-fn checked(record: &Record) -> Result<RecordKey, Box<dyn std::error::Error + Send + Sync>> {
-    let key: RecordKey = record.key.parse()?;
-    key.accepts(record.value.as_ref().ok_or("it has no value")?.get())?;
-    Ok(key)
+/// The record's key, and the record with that key as it is written here.
+fn checked(record: Record) -> Result<(RecordKey, Record), Error> {
+    let wrong = |cause: &dyn Display| {
+        Error::Mistake(format!("nothing was imported: record {:?}: {cause}", record.key))
+    };
+    let key: RecordKey = record.key.parse().map_err(|error| wrong(&error))?;
+    let value = record.value.as_ref().ok_or_else(|| wrong(&"it has no value"))?;
+    key.accepts(value.get()).map_err(|error| wrong(&error))?;
+    let record = Record { key: key.to_string(), ..record };
+    Ok((key, record))
+}
+
+fn check_room(state: &State, records: &[(RecordKey, Record)], now: Moment) -> Result<(), Error> {
+    let new_networks = records.iter().filter(|(key, record)| {
+        matches!(key, RecordKey::Allow(_) | RecordKey::Block(_))
+            && state.saved.records.get(&record.key).is_none()
+    });
+    match new_networks.count() {
+        0 => Ok(()),
+        more => state.check_room(more, now),
+    }
+}
+
+fn is_revoked(state: &State, key: &RecordKey) -> bool {
+    matches!(key, RecordKey::ApiKey(_))
+        && state.saved.get(key).is_some_and(|info: KeyInfo| info.revoked_at.is_some())
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Command, Object, set::is_kernel};
 use crate::{
-    Control, Error, Name, budgets,
+    Control, Error, Tenant, budgets,
     control::State,
     layers::ALL,
     lists::Side,
@@ -49,7 +49,7 @@ pub struct Report {
     pub limits: Vec<LimitStatus>,
     /// What `set` has changed.
     pub changes: Vec<SavedChange>,
-    /// Org overrides that `changes` leaves out.
+    /// Overrides that `changes` leaves out.
     pub more_overrides: usize,
     pub allowed: usize,
     pub blocked: usize,
@@ -91,7 +91,8 @@ pub struct LimitStatus {
 pub struct SavedChange {
     pub limit: String,
     pub plan: Option<String>,
-    pub org: Option<Name>,
+    #[serde(flatten)]
+    pub tenant: Option<Tenant>,
     #[serde(flatten)]
     pub change: Change,
     /// Why it has no effect under the present configuration.
@@ -107,7 +108,7 @@ impl Command for Status {
         let nodes = control.store.nodes().await.unwrap_or_default();
         let (state, now) = (control.state.lock().await, control.store.now());
         let records = &state.saved.records;
-        let overrides = records.under("override/").take(OVERRIDES_SHOWN);
+        let overrides = records.under(RecordKey::OVERRIDES).take(OVERRIDES_SHOWN);
         let changed = records.under("limit/").chain(records.under("plan/")).chain(overrides);
         let changes = changed.filter_map(|record| record.key.parse().ok());
         let urls = state.config.listeners.iter().zip(control.gateway.addresses()).map(
@@ -140,7 +141,7 @@ impl Command for Status {
             nodes,
             limits: limits.collect(),
             changes: changes.flat_map(|key| control.saved_changes(&state, &key, now)).collect(),
-            more_overrides: records.under("override/").skip(OVERRIDES_SHOWN).count(),
+            more_overrides: records.under(RecordKey::OVERRIDES).skip(OVERRIDES_SHOWN).count(),
             allowed: state.listed(Side::Allow, now).len(),
             blocked: state.listed(Side::Block, now).len(),
             banned: control.bans.lock().live(now).count(),
@@ -188,7 +189,7 @@ impl Control {
     }
 
     fn saved_changes(&self, state: &State, key: &RecordKey, now: Moment) -> Vec<SavedChange> {
-        let (name, plan, org) = key.target().unwrap_or_default();
+        let (name, plan, tenant) = key.target().unwrap_or_default();
         let changes = state.saved.changes(key, now);
         let unused = match state.limit(name) {
             _ if name == ALL => None,
@@ -197,7 +198,7 @@ impl Control {
             }
             Err(_) => Some("the file has no such limit".to_owned()),
             _ if state.check_plan(plan).is_err() => Some("the file has no such plan".to_owned()),
-            Ok(limit) if org.is_some() && !limit.is_within_org() => {
+            Ok(limit) if tenant.is_some() && !limit.is_within_org() => {
                 Some("orgs share this limit".to_owned())
             }
             Ok(limit) => changes.numbers().suit(limit.kind).err().map(|error| error.to_string()),
@@ -205,7 +206,7 @@ impl Control {
         let saved = |change| SavedChange {
             limit: name.to_owned(),
             plan: plan.map(str::to_owned),
-            org: org.cloned(),
+            tenant: tenant.cloned(),
             change,
             unused: unused.clone(),
         };

@@ -1,19 +1,20 @@
-//! `usage`: what orgs have used of their quotas, now or in an earlier month.
+//! `usage`: what tenants have used of their quotas, now or in an earlier month.
 
 use std::sync::Arc;
 
 use clap::Args;
-use edge_limiter_gateway::Org;
-use edge_limiter_limits::{
-    Key, Kind, Limit, Micros, Moment, Period, Rule, Subject, UNLIMITED, meter,
-};
+use edge_limiter_limits::{Kind, Limit, Micros, Moment, Period, Rule, Subject, UNLIMITED, meter};
 use edge_limiter_store::UsageRow;
 use jiff::{ToSpan, civil::Date, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
 
-use super::{Command, counters::Account};
-use crate::{Control, Error, Name, control::State, error::refuse, layers::numbers_for};
+use super::Command;
+use crate::{
+    Control, Error, Name, Tenant, account::Account, control::State, error::refuse,
+    layers::numbers_for,
+};
 
 const ROWS_A_TURN: usize = 10_000;
 
@@ -24,6 +25,9 @@ pub struct Usage {
     /// One org's limits
     #[arg(long)]
     pub org: Option<Name>,
+    /// The limits of one user with no org
+    #[arg(long)]
+    pub user: Option<Name>,
     /// Everyone's quotas
     #[arg(long)]
     #[serde(default)]
@@ -64,105 +68,112 @@ impl Command for Usage {
     type Reply = UsageReport;
 
     async fn run(self, control: &Control) -> Result<UsageReport, Error> {
-        if self.org.is_some() == self.all {
-            refuse!("give either --org NAME or --all");
+        let tenant = Tenant::named(self.org, self.user)?;
+        if tenant.is_some() == self.all {
+            refuse!("give either --org NAME or --all; for a user with no org, --user NAME");
         }
         let month = self.period.as_deref().map(first_day).transpose()?;
         let limits = control.state.lock().await.limits.clone();
         let mut lines = Vec::new();
         for limit in &limits {
-            let mut counted = match limit.kind {
-                Kind::Quota(_) => control.quota_lines(limit, self.org.as_ref(), month).await?,
-                _ => Vec::new(),
-            };
-            counted.sort_by(|a, b| (&a.subject, a.period_start).cmp(&(&b.subject, b.period_start)));
-            if let (Some(org), None, [Key::Org], []) =
-                (&self.org, month, &limit.per[..], &counted[..])
-            {
-                let state = control.state.lock().await;
-                counted.push(control.live_line(&state, limit, org).await?);
+            let earlier = lines.len();
+            if matches!(limit.kind, Kind::Quota(_)) {
+                control.add_quota_lines(&mut lines, limit, tenant.as_ref(), month).await?;
             }
-            lines.append(&mut counted);
+            if let Some(tenant) = tenant.as_ref().filter(|it| it.is_counted_whole_by(limit))
+                && month.is_none()
+                && lines.len() == earlier
+            {
+                lines.extend(control.live_lines(limit, tenant).await?);
+            }
         }
         Ok(UsageReport { limits: lines })
     }
 }
 
 impl Control {
-    /// The plan that the org's latest request was on, as its quotas recorded it.
-    pub(crate) async fn last_plan(
+    /// A million rows take seconds, so other commands and bans get the state in between.
+    async fn add_quota_lines(
         &self,
-        state: &State,
-        org: &str,
-    ) -> Result<Option<Arc<str>>, Error> {
-        let mut rows = Vec::new();
-        for limit in &state.limits {
-            if let (Kind::Quota(_), [Key::Org]) = (limit.kind, &limit.per[..]) {
-                rows.extend(self.store.usage(&limit.name, Some(&Subject::org(org)), None).await?);
-            }
-        }
-        Ok(rows.into_iter().max_by_key(|row| row.usage.changed).and_then(|row| row.account.plan))
-    }
-
-    /// A million rows take many seconds, so other commands and bans get the state in between.
-    async fn quota_lines(
-        &self,
+        lines: &mut Vec<UsageLine>,
         limit: &Limit,
-        org: Option<&Name>,
+        tenant: Option<&Tenant>,
         month: Option<Date>,
-    ) -> Result<Vec<UsageLine>, Error> {
-        let home = org.map(|org| Subject::org(org));
-        if home.is_some() && !limit.is_within_org() {
-            return Ok(Vec::new());
-        }
-        let only = home.as_ref().filter(|_| limit.per == [Key::Org]);
-        let mut rows = self.store.usage(&limit.name, only, month.map(in_any_zone)).await?;
-        rows.retain(|row| home.as_ref().is_none_or(|home| row.account.home == home.digest));
-        let (mut rows, mut lines, now) = (rows.into_iter(), Vec::new(), self.store.now());
+    ) -> Result<(), Error> {
+        let mut rows = self.quota_rows(limit, tenant, month.map(in_any_zone)).await?;
+        block_in_place(|| {
+            rows.sort_unstable_by(|a, b| {
+                (&a.account.label, a.usage.start).cmp(&(&b.account.label, b.usage.start))
+            })
+        });
+        lines.reserve(rows.len());
+        let (mut rows, now) = (rows.into_iter(), self.store.now());
         while rows.len() > 0 {
             tokio::task::yield_now().await;
             let (state, turn) = (self.state.lock().await, rows.by_ref().take(ROWS_A_TURN));
-            lines.extend(turn.filter_map(|row| quota_line(&state, limit, row, org, month, now)));
+            lines.extend(turn.filter_map(|row| quota_line(&state, limit, row, tenant, month, now)));
         }
-        Ok(lines)
+        Ok(())
     }
 
-    /// A rate or a concurrency limit as it stands, or a quota that is still untouched.
-    async fn live_line(
+    /// Those of the tenant with its users and keys, or else of everyone.
+    async fn quota_rows(
         &self,
-        state: &State,
         limit: &Limit,
-        org: &Name,
-    ) -> Result<UsageLine, Error> {
-        let account = Account::of(self, state, limit, Some(org)).await?;
-        let subject = Subject::org(org);
-        let outcome = match account.charge(&subject, 0) {
-            Some(charge) => Some((self.store.peek(&charge).await?, charge.rule)),
-            None => None,
+        tenant: Option<&Tenant>,
+        starts: Option<Period>,
+    ) -> Result<Vec<UsageRow>, Error> {
+        let Some(tenant) = tenant else {
+            return Ok(self.store.usage(&limit.name, None, starts).await?);
         };
-        let size = outcome.map(|(outcome, _)| outcome.limit).filter(|&size| size != UNLIMITED);
-        let used = outcome.map_or(0, |(outcome, _)| outcome.used);
-        Ok(UsageLine {
-            name: limit.name.clone(),
-            org: Some(org.to_string()),
-            subject: subject.label.clone(),
-            plan: account.plan.clone(),
-            unit: limit.unit.clone(),
-            limit: size,
-            used,
-            remaining: size.map(|size| size.saturating_sub(used)),
-            granted: 0,
-            overage: 0,
-            period_start: match outcome {
-                Some((_, Rule::Quota { calendar, .. })) => {
-                    Some(calendar.period(self.store.now()).start)
-                }
-                _ => None,
-            },
-            reset_at: outcome
-                .filter(|_| limit.kind != Kind::Concurrency)
-                .map(|(outcome, _)| outcome.reset_at.rounded_up()),
-        })
+        let (homes, mut rows) = (tenant.subjects(&self.config().auth), Vec::new());
+        if tenant.is_counted_whole_by(limit) {
+            for home in &homes {
+                rows.extend(self.store.usage(&limit.name, Some(home), starts).await?);
+            }
+        } else if limit.is_within_org() {
+            rows = self.store.usage(&limit.name, None, starts).await?;
+            rows.retain(|row| homes.iter().any(|home| row.account.home == home.digest));
+        }
+        Ok(rows)
+    }
+
+    /// A rate or a concurrency limit as it stands, or a quota that is still untouched. A user has a
+    /// line for each issuer under which it is in use, or else one.
+    async fn live_lines(&self, limit: &Limit, tenant: &Tenant) -> Result<Vec<UsageLine>, Error> {
+        let mut lines = Vec::new();
+        for subject in tenant.subjects(&self.config().auth) {
+            let account = Account::open(self, limit, Some(tenant), subject).await?;
+            lines.push(live_line(limit, tenant, &account, self.store.now()));
+        }
+        lines.sort_by_key(|line| line.used == 0);
+        lines.truncate(lines.partition_point(|line| line.used > 0).max(1));
+        Ok(lines)
+    }
+}
+
+fn live_line(limit: &Limit, tenant: &Tenant, account: &Account, now: Moment) -> UsageLine {
+    let outcome = account.standing;
+    let size = outcome.map(|outcome| outcome.limit).filter(|&size| size != UNLIMITED);
+    let used = outcome.map_or(0, |outcome| outcome.used);
+    UsageLine {
+        name: limit.name.clone(),
+        org: if let Tenant::Org(org) = tenant { Some(org.to_string()) } else { None },
+        subject: account.subject.label.clone(),
+        plan: account.plan.clone(),
+        unit: limit.unit.clone(),
+        limit: size,
+        used,
+        remaining: size.map(|size| size.saturating_sub(used)),
+        granted: 0,
+        overage: 0,
+        period_start: match account.charge(0).map(|charge| charge.rule) {
+            Some(Rule::Quota { calendar, .. }) => Some(calendar.period(now).start),
+            _ => None,
+        },
+        reset_at: outcome
+            .filter(|_| limit.kind != Kind::Concurrency)
+            .map(|outcome| outcome.reset_at.rounded_up()),
     }
 }
 
@@ -171,35 +182,40 @@ fn quota_line(
     state: &State,
     limit: &Limit,
     row: UsageRow,
-    asked_org: Option<&Name>,
+    asked: Option<&Tenant>,
     month: Option<Date>,
     now: Moment,
 ) -> Option<UsageLine> {
-    let UsageRow { account, usage: mut count, .. } = row;
-    let own_name = Subject::org_of_label(&account.label, account.home);
-    let name = asked_org.cloned().or_else(|| own_name?.parse().ok());
-    let org = name.as_ref().map_or_else(Org::default, |name| state.org(name, now));
-    let mut plan = account.plan.clone();
+    let UsageRow { limit: name, account, usage: mut count } = row;
+    let is_whole = account.home == account.digest;
+    let org = Subject::org_of_label(&account.label, account.home);
+    let user = account.label.strip_prefix("user ").filter(|_| is_whole && limit.is_within_org());
+    let tenant = asked.cloned().or_else(|| Tenant::of(org, user));
+    let terms = state.terms_of(tenant.as_ref());
+    let mut plan = account.plan;
     // The running period is shown under today's numbers, which may be newer than its last request.
-    if count.period().contains(now) && (name.is_some() || account.home == account.digest) {
-        plan = state.plan_of(&org, account.plan.as_deref()).map(Into::into);
-        let numbers = numbers_for(limit, &org, plan.as_deref());
+    if count.period().contains(now) && (tenant.is_some() || is_whole) {
+        let today = state.plan_of(terms, plan.as_deref());
+        let numbers = numbers_for(limit, terms, today);
+        if today != plan.as_deref() {
+            plan = today.map(Into::into);
+        }
         if let Some(Rule::Quota { size, calendar }) =
-            limit.rule(&numbers, org.zone.as_ref(), org.billing_day)
+            limit.rule(&numbers, terms.zone.as_ref(), terms.billing_day)
         {
             count = count.during(calendar.period(now), size, now);
         }
     }
-    let (period, zone) = (count.period(), org.zone.as_ref().unwrap_or(&limit.zone));
+    let (period, zone) = (count.period(), terms.zone.as_ref().unwrap_or(&limit.zone));
     if !month.map_or(now < period.end, |month| zone.date(period.start).first_of_month() == month) {
         return None;
     }
     let meter::Usage { used, granted, overage, .. } = count;
     let size = Some(count.allowance()).filter(|&size| size != UNLIMITED);
     Some(UsageLine {
-        name: limit.name.clone(),
-        org: own_name.map(str::to_owned),
-        subject: account.label.clone(),
+        name,
+        org: org.map(str::to_owned),
+        subject: account.label,
         plan,
         unit: limit.unit.clone(),
         limit: size,

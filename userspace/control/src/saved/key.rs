@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use edge_limiter_config::Network;
 use edge_limiter_limits::{Digest, ParseError, Source};
 
-use crate::Name;
+use crate::Tenant;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RecordKey {
@@ -17,9 +17,9 @@ pub(crate) enum RecordKey {
     },
     Override {
         limit: String,
-        org: Name,
+        tenant: Tenant,
     },
-    Org(Name),
+    Settings(Tenant),
     ApiKey(Digest),
     Allow(Network),
     Block(Network),
@@ -27,12 +27,15 @@ pub(crate) enum RecordKey {
 }
 
 impl RecordKey {
-    /// The limit, plan and org of a change that `set` made.
-    pub(crate) fn target(&self) -> Option<(&str, Option<&str>, Option<&Name>)> {
+    /// How the keys of overrides start.
+    pub(crate) const OVERRIDES: &str = "override";
+
+    /// The limit, plan and tenant of a change that `set` made.
+    pub(crate) fn target(&self) -> Option<(&str, Option<&str>, Option<&Tenant>)> {
         match self {
             Self::Limit(limit) => Some((limit, None, None)),
             Self::Plan { plan, limit } => Some((limit, Some(plan), None)),
-            Self::Override { limit, org } => Some((limit, None, Some(org))),
+            Self::Override { limit, tenant } => Some((limit, None, Some(tenant))),
             _ => None,
         }
     }
@@ -44,8 +47,12 @@ impl fmt::Display for RecordKey {
         match self {
             Self::Limit(limit) => write!(f, "limit/{limit}"),
             Self::Plan { plan, limit } => write!(f, "plan/{plan}/{limit}"),
-            Self::Override { limit, org } => write!(f, "override/{limit}/{org}"),
-            Self::Org(org) => write!(f, "org/{org}"),
+            Self::Override { limit, tenant } => match tenant {
+                Tenant::Org(org) => write!(f, "override/{limit}/{org}"),
+                Tenant::User(user) => write!(f, "override-user/{limit}/{user}"),
+            },
+            Self::Settings(Tenant::Org(org)) => write!(f, "org/{org}"),
+            Self::Settings(Tenant::User(user)) => write!(f, "user/{user}"),
             Self::ApiKey(digest) => write!(f, "key/{digest}"),
             Self::Allow(network) => write!(f, "allow/{network}"),
             Self::Block(network) => write!(f, "block/{network}"),
@@ -64,9 +71,13 @@ impl FromStr for RecordKey {
             ("limit", _) => Self::Limit(rest.into()),
             ("plan", Some((plan, limit))) => Self::Plan { plan: plan.into(), limit: limit.into() },
             ("override", Some((limit, org))) => {
-                Self::Override { limit: limit.into(), org: org.parse()? }
+                Self::Override { limit: limit.into(), tenant: Tenant::Org(org.parse()?) }
             }
-            ("org", _) => Self::Org(rest.parse()?),
+            ("override-user", Some((limit, user))) => {
+                Self::Override { limit: limit.into(), tenant: Tenant::User(user.parse()?) }
+            }
+            ("org", _) => Self::Settings(Tenant::Org(rest.parse()?)),
+            ("user", _) => Self::Settings(Tenant::User(rest.parse()?)),
             ("key", _) => Self::ApiKey(rest.parse()?),
             ("allow", _) => Self::Allow(rest.parse()?),
             ("block", _) => Self::Block(rest.parse()?),

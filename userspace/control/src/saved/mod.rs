@@ -4,8 +4,6 @@ mod change;
 mod key;
 mod values;
 
-use std::collections::BTreeSet;
-
 use edge_limiter_limits::Moment;
 use edge_limiter_store::{Record, Records};
 use serde::{Serialize, de::DeserializeOwned};
@@ -19,7 +17,7 @@ pub(crate) use self::{
     key::RecordKey,
     values::Listing,
 };
-use crate::{Error, Name};
+use crate::{Error, Tenant, error::refuse};
 
 pub(crate) struct Saved {
     pub(crate) records: Records,
@@ -40,14 +38,19 @@ impl Saved {
         records.filter_map(|record| Some((record.key.parse().ok()?, value(record)?)))
     }
 
-    /// The orgs that have a record under one of `prefixes`.
-    pub(crate) fn orgs_under(&self, prefixes: &[&str]) -> BTreeSet<Name> {
-        let records = prefixes.iter().flat_map(|prefix| self.records.under(prefix));
-        let org = |record: &Record| match record.key.parse() {
-            Ok(RecordKey::Org(org) | RecordKey::Override { org, .. }) => Some(org),
+    /// Each once for every override that it has.
+    pub(crate) fn tenants_with_overrides(&self) -> impl Iterator<Item = Tenant> {
+        self.records.under(RecordKey::OVERRIDES).filter_map(|record| match record.key.parse() {
+            Ok(RecordKey::Override { tenant, .. }) => Some(tenant),
             _ => None,
-        };
-        records.filter_map(org).collect()
+        })
+    }
+
+    pub(crate) fn key_with_id(&self, id: &str) -> Result<(RecordKey, KeyInfo), Error> {
+        match self.under::<KeyInfo>(&format!("key/{id}")).find(|(_, info)| info.id == id) {
+            Some(found) => Ok(found),
+            None => refuse!("there is no such key; `keys list` shows their ids"),
+        }
     }
 
     /// The changes under `key` that hold at `now`.
@@ -82,7 +85,7 @@ impl RecordKey {
         }
         match self {
             Self::Limit(_) | Self::Plan { .. } | Self::Override { .. } => read::<Changes>(json),
-            Self::Org(_) => read::<OrgSettings>(json),
+            Self::Settings(_) => read::<OrgSettings>(json),
             Self::ApiKey(_) => read::<KeyInfo>(json),
             Self::Allow(_) | Self::Block(_) => read::<Listing>(json),
             Self::Ban(_) => read::<Ban>(json),

@@ -43,7 +43,7 @@ pub(crate) async fn identify(
             Ok(())
         };
     };
-    exchange.org = caller.org.as_ref().and_then(|org| exchange.worker().shared.directory.org(org));
+    exchange.org = exchange.worker().shared.directory.org_of(&caller);
     let plans = [
         exchange.org.as_ref().and_then(|org| org.plan.as_deref()),
         caller.plan.as_ref().and_then(|plan| plan.to_str().ok()),
