@@ -22,7 +22,11 @@ pub(crate) fn check(common: &Common) -> Result<()> {
     let config = common.required_config()?;
     edge_limiter_control::validate(&config)?;
     edge_limiter_gateway::check_protos(&config)?;
-    let warnings = config.warnings.iter().map(ToString::to_string).collect();
+    let mut warnings: Vec<_> = config.warnings.iter().map(ToString::to_string).collect();
+    if config.has_nothing_to_do() {
+        warnings
+            .push("it serves and filters nothing, so `run` will need --upstream or --iface".into());
+    }
     common.print(&Checked {
         file: config.file.clone().unwrap_or_default(),
         plans: config.summaries(),

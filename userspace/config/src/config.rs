@@ -130,6 +130,10 @@ impl Config {
         }
     }
 
+    pub fn has_nothing_to_do(&self) -> bool {
+        self.listeners.is_empty() && self.kernel.interfaces.is_empty()
+    }
+
     /// Its own file, and those that it names.
     pub fn files(&self) -> Vec<PathBuf> {
         self.clone().named_files().map(|path| path.value.clone()).chain(self.file.clone()).collect()

@@ -84,6 +84,9 @@ impl From<YamlError> for Problem {
             YamlError::SerdeMissingField { field, .. } => {
                 format!("`{field}` is missing here; add it")
             }
+            YamlError::NullIntoString { .. } => {
+                "a key here has no value; give it one, or remove it".to_owned()
+            }
             YamlError::InvalidScalar { ty, .. } if ty.starts_with('u') => {
                 "this must be a whole number within range, with no quotes, sign, separators or unit"
                     .to_owned()

@@ -16,6 +16,7 @@ fn a_mistake_names_its_line_and_its_remedy() {
     let rows = [
         ("limts: {}", 2, "did you mean `limits`?"),
         ("workers:\u{a0}2\nuser: a", 2, "no-break"),
+        ("plans:\n  pro:\n    advice:", 4, "has no value"),
         ("workers: \"2\"", 2, "no quotes"),
         ("limits:\n  a: {per: user, rte: 1/s}", 3, "did you mean `rate`?"),
         ("limits:\n  a: {per: user, rate: 10/fortnight}", 3, "a rate such as 10/s"),

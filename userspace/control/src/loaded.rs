@@ -7,7 +7,7 @@ use edge_limiter_gateway::Setup;
 use edge_limiter_kernel::{self as kernel, MAX_BLOCK_LIST};
 use ipnet::IpNet;
 
-use crate::{Error, budgets};
+use crate::{Error, budgets, error::refuse};
 
 pub struct Loaded {
     pub(crate) config: Arc<Config>,
@@ -18,6 +18,13 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn read(config: Config) -> Result<Self, Error> {
+        // At a reload this is a file that a failed write has emptied, and it must close no listener.
+        if config.has_nothing_to_do() {
+            refuse!(
+                "there is nothing to do; add `upstreams` or `kernel.interfaces` to a file from \
+                 `edge-limiter init`, or start with --upstream URL or --iface NAME"
+            );
+        }
         let (trusted_proxies, block_list) = checked_lists(&config)?;
         for token in
             config.admin.iter().flat_map(|admin| [&admin.token, &admin.read_token]).flatten()

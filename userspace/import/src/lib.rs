@@ -5,6 +5,7 @@
 
 mod backends;
 mod filters;
+mod guards;
 mod listeners;
 mod manifests;
 mod matches;

@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) struct Listeners<'a> {
     /// Without one, every route is served as it is.
-    gateway: Option<&'a Object<Gateway>>,
+    pub(crate) gateway: Option<&'a Object<Gateway>>,
     served: Vec<&'a Listener>,
 }
 

@@ -6,7 +6,7 @@ use edge_limiter_config::{Located, Problem};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{notes::Notes, spec};
+use crate::{guards::Guard, notes::Notes, spec};
 
 /// Other projects have a kind named Gateway too.
 const GROUP: &str = "gateway.networking.k8s.io/";
@@ -19,6 +19,7 @@ pub(crate) struct Manifests {
     /// In the order that settles ties: the oldest first, and then by name.
     pub(crate) routes: Vec<Object<spec::Route>>,
     pub(crate) grants: Vec<Object<spec::Grant>>,
+    pub(crate) guards: Vec<Guard>,
 }
 
 pub(crate) struct Object<Spec> {
@@ -75,6 +76,7 @@ impl Manifests {
         let place = format!("{}: {kind} {namespace}/{name}", file.display());
         let created = text("/metadata/creationTimestamp");
         let object = Object { kind, namespace, name, spec: (), place, created };
+        self.guards.extend(Guard::all_in(&object, item));
         match Some(&*object.kind).filter(|_| version.starts_with(GROUP)) {
             Some("Gateway") => self.gateways.push(object.with_spec(item, notes)?),
             Some("HTTPRoute" | "GRPCRoute") => self.routes.push(object.with_spec(item, notes)?),

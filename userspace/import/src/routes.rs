@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     backends::Backends,
     filters,
+    guards::Guard,
     listeners::{Listeners, Scope},
     manifests::{Manifests, Object},
     matches,
@@ -19,6 +20,7 @@ use crate::{
 
 struct Converter<'a, 'b> {
     listeners: &'a Listeners<'a>,
+    guards: &'a [Guard],
     backends: &'a mut Backends<'b>,
     notes: &'a mut Notes,
     routes: IndexMap<String, Settings>,
@@ -27,7 +29,7 @@ struct Converter<'a, 'b> {
 }
 
 pub(crate) fn convert<'a>(
-    manifests: &Manifests,
+    manifests: &'a Manifests,
     listeners: &'a Listeners<'a>,
     backends: &'a mut Backends,
     notes: &'a mut Notes,
@@ -47,7 +49,8 @@ pub(crate) fn convert<'a>(
         }
     }
     let (routes, taken) = Default::default();
-    let mut converter = Converter { listeners, backends, notes, routes, taken };
+    let mut converter =
+        Converter { listeners, guards: &manifests.guards, backends, notes, routes, taken };
     let unstated = [Rule::default()];
     for (route, scopes) in manifests.routes.iter().zip(&scopes) {
         let rules = if route.spec.rules.is_empty() { &unstated[..] } else { &route.spec.rules };
@@ -120,7 +123,10 @@ impl Converter<'_, '_> {
         settings.shift_insert(0, "upstream", json!("any"));
         try_out(&settings)?;
         settings["upstream"] = self.backends.split(route, rule)?;
-        Ok(settings)
+        match self.guards.iter().find(|guard| guard.protects(route, self.listeners)) {
+            Some(guard) => Err(format!("it cannot go without {}", guard.description)),
+            None => Ok(settings),
+        }
     }
 }
 

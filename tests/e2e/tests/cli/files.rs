@@ -7,7 +7,7 @@ use std::{
 };
 
 use edge_limiter_e2e::{Gateway, Result, Store, complete};
-use edge_limiter_testbed::{eventually, instance::Setup, process::Signal};
+use edge_limiter_testbed::{eventually, http::Authority, instance::Setup, process::Signal};
 
 use crate::{PLANS, allowance, assert_has, check_complaints};
 
@@ -106,6 +106,35 @@ fn sighup_reloads_and_a_bad_file_leaves_everything_as_it_was() -> Result<()> {
     gateway.wait_for_log("cannot reload, so nothing has changed: drop.txt:2")?;
     assert_eq!(gateway.json("status")?["listeners"][0], format!("http://{address}"));
     Ok(())
+}
+
+#[test]
+fn a_reload_of_an_emptied_file_closes_no_listener() -> Result<()> {
+    let gateway = Gateway::start("")?;
+    gateway.configure("")?;
+    assert_has(&gateway.run("check")?, "warning: it serves and filters nothing");
+    check_complaints(&gateway, &[("reload", "there is nothing to do")])?;
+    assert_eq!(gateway.client().get("/")?.status, 200);
+    Ok(())
+}
+
+#[test]
+fn a_reload_reads_each_key_afresh_or_fails() -> Result<()> {
+    let config = "
+        user: daemon
+        listeners: [{address: '127.0.0.1:0', tls: {certificates: [{cert: a.crt, key: a.key}]}}]";
+    let site = Authority::new()?.server(&["localhost"])?;
+    let close =
+        |setup: &Setup, name| fs::set_permissions(setup.path(name), Permissions::from_mode(0o600));
+    let gateway = Gateway::prepared(Store::Embedded, config, |setup| {
+        let setup = setup.file("a.crt", &site.certificate)?.file("a.key", &site.key)?;
+        close(&setup, "a.key")?;
+        Ok(setup)
+    })?;
+    gateway.run("reload")?;
+    // The opener knows only the files that were closed at the start.
+    close(&gateway, "a.crt")?;
+    check_complaints(&gateway, &[("reload", "cannot read a.crt: Permission denied")])
 }
 
 #[test]

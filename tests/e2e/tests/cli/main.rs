@@ -6,6 +6,7 @@ mod accounts;
 mod changes;
 mod explaining;
 mod files;
+mod importing;
 mod lifecycle;
 mod networks;
 mod replaying;

@@ -8,7 +8,7 @@ mod serve;
 
 use std::{fs::DirBuilder, net::SocketAddr, os::unix::fs::DirBuilderExt, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use edge_limiter_admin::Views;
 use edge_limiter_config::{Config, Endpoint, Flags};
@@ -52,10 +52,6 @@ pub(crate) fn run(common: &Common, arguments: RunArguments) -> Result<()> {
     let early_log = log::directly(verbose);
     let flags = Flags { interfaces, listen, upstream, limit };
     let config = Config::load(common.config_file(), flags.clone())?;
-    ensure!(
-        !config.listeners.is_empty() || !config.kernel.interfaces.is_empty(),
-        "there is nothing to do; pass --upstream URL or --iface NAME, or write a file with `edge-limiter init`"
-    );
     let account = Account::to_become(config.user.as_deref())?;
     let path = common.state_dir_with(Some(&config))?;
     let workers = match config.workers {
