@@ -10,7 +10,6 @@ const numbers = ({rate, burst, quota, concurrency}) =>
   joined(rate, burst && `burst ${burst}`, quota, concurrency && `${concurrency} at once`);
 
 const STATEMENTS = {
-  override: "an override for the org or the user",
   plan_change: "a change to the plan",
   plan: "the plan in the file",
   change: "a change to the limit",
@@ -115,8 +114,9 @@ const refusalTable = refusals => table(["Last", "Times", "By", "Caller", "First 
 
 function ofRequest(entry) {
   const {limit} = entry, usage = limit?.count;
+  const statements = {...STATEMENTS, override: `an override for the ${entry.org ? "org" : "user"}`};
   const source = ({from, mode, until, reason, ...layer}) =>
-    `${joined(numbers(layer.numbers), mode && `mode ${mode}`)} from ${joined(STATEMENTS[from], until && `until ${time(until)}`)}`
+    `${joined(numbers(layer.numbers), mode && `mode ${mode}`)} from ${joined(statements[from], until && `until ${time(until)}`)}`
     + (reason ? `: ${reason}` : "");
   return facts([
     [entry.code ? "Refused" : "Would be refused", joined(time(entry.at), entry.code)],
