@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use edge_limiter_gateway::Org;
 use edge_limiter_limits::{Kind, Limit, Numbers, Outcome, Subject};
-use edge_limiter_store::{Charge, Counter};
+use edge_limiter_store::{Charge, Counter, Whose};
 
 use crate::{Control, Error, Tenant, layers::numbers_for};
 
@@ -29,11 +29,12 @@ impl<'a> Account<'a> {
         subject: Subject,
     ) -> Result<Self, Error> {
         // A quota records the plan of its subject's last request, which a command must not replace.
-        let claimed = match control.store.usage(&limit.name, Some(&subject), None).await?.pop() {
-            Some(row) => row.account.plan,
-            None if let Some(tenant) = tenant => control.last_plan(tenant).await?,
-            None => None,
-        };
+        let claimed =
+            match control.store.usage(&limit.name, Whose::One(&subject), None).await?.pop() {
+                Some(row) => row.account.plan,
+                None if let Some(tenant) = tenant => control.last_plan(tenant).await?,
+                None => None,
+            };
         let state = control.state.lock().await;
         let terms = state.terms_of(tenant).clone();
         let plan: Option<Arc<str>> = state.plan_of(&terms, claimed.as_deref()).map(Into::into);
@@ -68,7 +69,7 @@ impl Control {
         for limit in &config.limits {
             if matches!(limit.kind, Kind::Quota(_)) && tenant.is_counted_whole_by(limit) {
                 for subject in tenant.subjects(&config.auth) {
-                    rows.extend(self.store.usage(&limit.name, Some(&subject), None).await?);
+                    rows.extend(self.store.usage(&limit.name, Whose::One(&subject), None).await?);
                 }
             }
         }

@@ -27,7 +27,7 @@ pub use records::{Reach, Record, Records};
 pub use redis::{Health, Node, RedisOptions, Tls, Topology};
 pub use slots::HeldSlots;
 pub use store::{Options, Store};
-pub use usage::{Account, UsageRow};
+pub use usage::{Account, UsageRow, Whose};
 
 /// The version of the state file's tables and of the Redis keys.
 pub const FORMAT: u64 = 1;

@@ -27,6 +27,15 @@ pub struct Account {
     pub plan: Option<Arc<str>>,
 }
 
+/// The subjects that a report is about.
+#[derive(Clone, Copy)]
+pub enum Whose<'a> {
+    All,
+    One(&'a Subject),
+    /// An org, with its users and its keys.
+    Within(&'a Subject),
+}
+
 impl Account {
     pub(crate) fn new(subject: &Subject, plan: Option<&Arc<str>>) -> Self {
         let Subject { digest, home, .. } = *subject;

@@ -62,7 +62,28 @@ pub(crate) fn run() -> Result<()> {
             );
         }
     }
+    println!("Three bare counters, merged alike: {:.2} Redis µs", bare_counters(&single)?);
     Ok(())
+}
+
+/// The least that three limits can cost: no check, no reply, and every key there already.
+fn bare_counters(server: &Redis) -> Result<f64> {
+    let script = ::redis::Script::new(
+        "for _, key in ipairs(KEYS) do
+           if redis.call('INCR', key) == 1 then redis.call('EXPIRE', key, 600) end
+         end",
+    );
+    server.query::<()>("FLUSHALL")?;
+    let mut connection = ::redis::Client::open(server.url())?.get_connection()?;
+    let keys: Vec<_> = (0..3 * QUIET_KEYS).map(|index| format!("counter:{index}")).collect();
+    let [micros] = medians(|| {
+        let before = Usage::of(server.pid())?.cpu;
+        for keys in keys.chunks(3 * CLIENTS) {
+            script.key(keys).invoke::<()>(&mut connection)?;
+        }
+        Ok([nanos_each(Usage::of(server.pid())?.cpu - before, QUIET_KEYS) / 1000.0])
+    })?;
+    Ok(micros)
 }
 
 async fn drive(work: &Arc<(Rig, Vec<Caller>)>, limits: usize, decisions: usize) {

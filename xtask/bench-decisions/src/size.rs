@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use edge_limiter_limits::Micros;
-use edge_limiter_store::{RedisOptions, Topology};
+use edge_limiter_store::{RedisOptions, Topology, Whose};
 use edge_limiter_testbed::redis::Redis;
 
 use crate::{ALLOCATOR, rig::*};
@@ -61,7 +61,7 @@ pub(crate) fn usage() -> Result<()> {
         });
         let [millis] = medians(|| {
             let started = Instant::now();
-            ensure!(runtime.block_on(rig.store.usage("monthly", None, None))?.len() == ORGS);
+            ensure!(runtime.block_on(rig.store.usage("monthly", Whose::All, None))?.len() == ORGS);
             Ok([started.elapsed().as_secs_f64() * 1000.0])
         })?;
         println!("{name:>10} {millis:>8.0}");

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use edge_limiter_limits::{Kind, Moment, Period, text::counted};
-use edge_limiter_store::{FORMAT, Record, UsageRow};
+use edge_limiter_store::{FORMAT, Record, UsageRow, Whose};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
@@ -46,7 +46,7 @@ impl Command for Export {
         let mut usage = Vec::new();
         for limit in limits.iter().filter(|limit| matches!(limit.kind, Kind::Quota(_))) {
             let ever = Period { start: Moment::default(), end: now };
-            usage.extend(control.store.usage(&limit.name, None, Some(ever)).await?);
+            usage.extend(control.store.usage(&limit.name, Whose::All, Some(ever)).await?);
         }
         Ok(Import {
             format: FORMAT,

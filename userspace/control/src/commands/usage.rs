@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use edge_limiter_limits::{Kind, Limit, Micros, Moment, Period, Rule, Subject, UNLIMITED, meter};
-use edge_limiter_store::UsageRow;
+use edge_limiter_store::{UsageRow, Whose};
 use jiff::{ToSpan, civil::Date, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -124,16 +124,17 @@ impl Control {
         starts: Option<Period>,
     ) -> Result<Vec<UsageRow>, Error> {
         let Some(tenant) = tenant else {
-            return Ok(self.store.usage(&limit.name, None, starts).await?);
+            return Ok(self.store.usage(&limit.name, Whose::All, starts).await?);
         };
         let (homes, mut rows) = (tenant.subjects(&self.config().auth), Vec::new());
         if tenant.is_counted_whole_by(limit) {
             for home in &homes {
-                rows.extend(self.store.usage(&limit.name, Some(home), starts).await?);
+                rows.extend(self.store.usage(&limit.name, Whose::One(home), starts).await?);
             }
         } else if limit.is_within_org() {
-            rows = self.store.usage(&limit.name, None, starts).await?;
-            rows.retain(|row| homes.iter().any(|home| row.account.home == home.digest));
+            for home in &homes {
+                rows.extend(self.store.usage(&limit.name, Whose::Within(home), starts).await?);
+            }
         }
         Ok(rows)
     }

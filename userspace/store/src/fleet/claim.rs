@@ -82,7 +82,7 @@ impl<'a> Claim<'a> {
                     answer.held += u64::from(charge.counter.family == Family::Slots);
                     tab.learn(part.terms, charge.cost, answer, at, asked);
                     if admitted {
-                        fleet.lease_if_busy(tab, charge, part.terms);
+                        fleet.lease_if_busy(tab, charge, part.terms, asked);
                     }
                     Some(tab.with_own_spending(answer.outcome))
                 })

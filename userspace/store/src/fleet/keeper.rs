@@ -27,7 +27,13 @@ struct Keeper {
 }
 
 impl Fleet {
-    pub(super) fn lease_if_busy(&self, tab: &mut Tab, charge: &Charge, terms: Terms) {
+    pub(super) fn lease_if_busy(
+        &self,
+        tab: &mut Tab,
+        charge: &Charge,
+        terms: Terms,
+        uptime: Moment,
+    ) {
         // A leaky bucket orders its queue and a log keeps each instant, which only Redis can do.
         let is_leasable = match charge.rule {
             Rule::Rate(pace) => {
@@ -39,7 +45,6 @@ impl Fleet {
         let Some(life) = self.node.life.filter(|_| is_leasable && tab.leased.is_none()) else {
             return;
         };
-        let uptime = self.uptime();
         let Some((wish, known)) = tab.demand.wish(uptime, life).zip(tab.known) else { return };
         // Redis gives one node an eighth of what is left, at most.
         if uptime < tab.no_lease_before || known.outcome.remaining() / 8 < wish.least {

@@ -179,12 +179,12 @@ impl Courier {
                 continue;
             }
             let requests = || jobs.iter().filter_map(Job::request);
-            let keys = || requests().flat_map(|request| &request.keys);
+            let keys = || requests().flat_map(Request::keys);
             let packed = requests().map(|request| &request.packed[..]).collect::<Vec<_>>().concat();
             let count = keys().count();
             let mut command = Cmd::with_capacity(
                 count + 5,
-                keys().map(Vec::len).sum::<usize>() + packed.len() + 80,
+                keys().map(<[u8]>::len).sum::<usize>() + packed.len() + 80,
             );
             match std::mem::take(&mut lacks_script) {
                 true => command.arg("EVAL").arg(&*SOURCE),
@@ -298,7 +298,7 @@ fn calls(jobs: &[Job]) -> Vec<Range<usize>> {
                 keys = 0;
             }
         }
-        keys += job.request().map_or(0, |request| request.keys.len());
+        keys += job.request().map_or(0, |request| request.keys().len());
     }
     calls
 }

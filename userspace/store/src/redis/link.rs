@@ -16,6 +16,7 @@ use super::{
     batch::{Job, Lane, Work},
     directory::Directory,
     server::{Origin, Server},
+    usage::Holder,
 };
 use crate::{Clock, Error, FORMAT, charge::Family};
 
@@ -71,15 +72,23 @@ impl Link {
 
     /// The hash slot of the keys of everything that has this home.
     pub(crate) fn slot(&self, home: Digest) -> u16 {
-        self.directory().slot(&hex(home))
+        if self.directory().is_cluster() { self.directory().slot(&hex(home)) } else { 0 }
     }
 
     /// The braces put an org's keys in one hash slot. A subject that is its own home is named once.
-    pub(super) fn key(&self, family: Family, limit: &str, home: Digest, digest: Digest) -> Vec<u8> {
-        let (prefix, family, limit) =
-            (self.0.node.prefix.as_bytes(), family.name().as_bytes(), limit.as_bytes());
+    pub(super) fn write_key(
+        &self,
+        key: &mut Vec<u8>,
+        family: Family,
+        limit: &str,
+        (home, digest): Holder,
+    ) {
+        let (prefix, family) = (self.0.node.prefix.as_bytes(), family.name().as_bytes());
         let within: &[u8] = if digest == home { b"" } else { &hex(digest) };
-        [prefix, b":{", &hex(home), b"}:", family, b":", limit, b":", within].concat()
+        for part in [prefix, b":{", &hex(home), b"}:", family, b":", limit.as_bytes(), b":", within]
+        {
+            key.extend_from_slice(part);
+        }
     }
 
     /// A key that belongs to the whole fleet, and the hash slot of all such keys.
@@ -95,11 +104,9 @@ impl Link {
     ) -> Request {
         let mut request = Request::new(operation);
         for line in lines {
-            request.push(
-                self.key(line.family, line.limit, line.home, line.digest),
-                self.slot(line.home),
-                line,
-            );
+            request.push(self.slot(line.home), &line, |key| {
+                self.write_key(key, line.family, line.limit, (line.home, line.digest))
+            });
         }
         request
     }
@@ -250,8 +257,8 @@ impl Link {
 }
 
 fn hex(digest: Digest) -> [u8; 32] {
-    let bytes = digest.to_bytes();
-    std::array::from_fn(|index| {
-        b"0123456789abcdef"[usize::from(bytes[index / 2] >> (4 - index % 2 * 4) & 15)]
-    })
+    let mut text = [0; 32];
+    // The lengths match, which is all that can fail.
+    let _ = hex::encode_to_slice(digest.to_bytes(), &mut text);
+    text
 }

@@ -2,13 +2,13 @@
 //!
 //! Numbers are little-endian doubles, and a text follows its 32-bit length.
 //!
-//! - A request: operation (a byte), the time from which to ignore it, the time of the charges that
-//!   it corrects, and the number of lines.
+//! - A request: operation and whether it is ordinary (bytes), the time from which to ignore it, the
+//!   time of the charges that it corrects, the number of lines and their size in bytes.
 //! - Each line: kind and blocks (bytes), cost, limit, a, b; then as texts label, plan and further
 //!   numbers. For a rate, a and b are its count and period; for a quota, the start and end of its
 //!   period in seconds, or zeros.
 //! - A reply: status (a byte) and time; then for each line fits (a byte), limit, used, ready_at,
-//!   reset_at and held.
+//!   reset_at and held. One that admits in brief has only limit, used and reset_at.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -40,11 +40,18 @@ pub(super) static SOURCE: LazyLock<String> = LazyLock::new(|| {
     let parts = [
         &constants,
         include_str!("lua/prelude.lua"),
+        include_str!("lua/rates.lua"),
+        include_str!("lua/ordinary.lua"),
+        // Lua makes a script's functions anew on each call, which most calls need not pay for.
+        "local function load_meters()\n",
+        include_str!("lua/meters.lua"),
         include_str!("lua/holds.lua"),
         include_str!("lua/tally.lua"),
         include_str!("lua/log.lua"),
         include_str!("lua/quota.lua"),
         include_str!("lua/slots.lua"),
+        include_str!("lua/answer.lua"),
+        "end\n",
         include_str!("lua/main.lua"),
     ];
     parts.concat()
@@ -65,12 +72,24 @@ pub(crate) enum Operation {
 }
 
 /// A rule as the script takes it. Equal terms are the same numbers and, for a quota, period.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Terms {
-    kind: u8,
+    kind: Kind,
     pub(crate) limit: u64,
     a: u64,
     b: u64,
+}
+
+/// Numbered as in `prelude.lua`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Token = 1,
+    Leaky,
+    Fixed,
+    Sliding,
+    Log,
+    Quota,
+    Slots,
 }
 
 /// What a request says about one key.
@@ -92,7 +111,8 @@ pub(crate) struct Line<'a> {
 #[derive(Clone)]
 pub(crate) struct Request {
     pub(super) slot: u16,
-    pub(super) keys: SmallVec<[Vec<u8>; 3]>,
+    /// Their names, end to end, and the size of each.
+    keys: (Vec<u8>, SmallVec<[u32; 4]>),
     pub(super) packed: Vec<u8>,
 }
 
@@ -113,7 +133,7 @@ pub(crate) struct Answer {
 
 impl Terms {
     /// A quota with no period, for the operations that bring their own.
-    pub(crate) const QUOTA: Self = Self { kind: 6, limit: 0, a: 0, b: 0 };
+    pub(crate) const QUOTA: Self = Self { kind: Kind::Quota, limit: 0, a: 0, b: 0 };
 
     #[inline]
     pub(crate) fn of(rule: Rule, now: Moment) -> Self {
@@ -121,11 +141,11 @@ impl Terms {
         match rule {
             Rule::Rate(pace) => {
                 let kind = match pace.algorithm {
-                    Algorithm::TokenBucket => 1,
-                    Algorithm::LeakyBucket => 2,
-                    Algorithm::FixedWindow => 3,
-                    Algorithm::SlidingWindow => 4,
-                    Algorithm::SlidingLog => 5,
+                    Algorithm::TokenBucket => Kind::Token,
+                    Algorithm::LeakyBucket => Kind::Leaky,
+                    Algorithm::FixedWindow => Kind::Fixed,
+                    Algorithm::SlidingWindow => Kind::Sliding,
+                    Algorithm::SlidingLog => Kind::Log,
                 };
                 Self { kind, limit, a: pace.rate.count, b: pace.rate.period.0 }
             }
@@ -133,13 +153,20 @@ impl Terms {
                 let period = calendar.period(now);
                 Self { limit, a: period.start.seconds(), b: period.end.seconds(), ..Self::QUOTA }
             }
-            Rule::Concurrency(_) => Self { kind: 7, limit, a: 0, b: 0 },
+            Rule::Concurrency(_) => Self { kind: Kind::Slots, limit, a: 0, b: 0 },
         }
     }
 
     /// Terms that Redis takes at any time.
     pub(crate) fn undated(self) -> Self {
-        if self.kind == Self::QUOTA.kind { Self { a: 0, b: 0, ..self } } else { self }
+        if self.kind == Kind::Quota { Self { a: 0, b: 0, ..self } } else { self }
+    }
+}
+
+impl Kind {
+    /// Whether `ordinary.lua` knows it.
+    fn is_ordinary(self) -> bool {
+        matches!(self, Self::Token | Self::Fixed | Self::Sliding | Self::Quota)
     }
 }
 
@@ -185,23 +212,33 @@ impl<'a> Line<'a> {
 }
 
 impl Request {
-    const NOT_AFTER: usize = 1;
-    const CHARGED_AT: usize = 9;
-    const LINES: usize = 17;
+    const IS_ORDINARY: usize = 1;
+    const NOT_AFTER: usize = 2;
+    const CHARGED_AT: usize = 10;
+    const LINES: usize = 18;
+    const SIZE: usize = 26;
+    const HEADER_BYTES: usize = 34;
 
     pub(crate) fn new(operation: Operation) -> Self {
-        let mut packed = Vec::with_capacity(224);
-        packed.push(operation as u8);
-        packed.extend([f64::INFINITY, 0.0, 0.0].map(f64::to_le_bytes).as_flattened());
-        Self { slot: 0, keys: SmallVec::new(), packed }
+        let mut packed = Vec::with_capacity(256);
+        packed.extend([operation as u8, true.into()]);
+        packed.extend([f64::INFINITY, 0.0, 0.0, 0.0].map(f64::to_le_bytes).as_flattened());
+        Self { slot: 0, keys: (Vec::with_capacity(320), SmallVec::new()), packed }
     }
 
-    pub(super) fn push(&mut self, key: Vec<u8>, slot: u16, line: Line) {
+    pub(super) fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let (mut names, sizes) = (&self.keys.0[..], &self.keys.1);
+        sizes.iter().map(move |&size| names.split_off(..size as usize).unwrap_or_default())
+    }
+
+    pub(super) fn push(&mut self, slot: u16, line: &Line, write_key: impl FnOnce(&mut Vec<u8>)) {
+        let ((names, sizes), Terms { kind, limit, a, b }) = (&mut self.keys, line.terms);
+        let start = names.len();
+        write_key(names);
+        sizes.push((names.len() - start) as u32);
         self.slot = slot;
-        self.keys.push(key);
-        self.set(Self::LINES, self.keys.len() as f64);
-        let Terms { kind, limit, a, b } = line.terms;
-        self.packed.extend([kind, line.blocks.into()]);
+        self.packed[Self::IS_ORDINARY] &= u8::from(kind.is_ordinary());
+        self.packed.extend([kind as u8, line.blocks.into()]);
         let numbers = [line.cost as f64, limit as f64, a as f64, b as f64];
         self.packed.extend(numbers.map(f64::to_le_bytes).as_flattened());
         for text in [line.label, line.plan] {
@@ -210,6 +247,8 @@ impl Request {
         }
         self.packed.extend((size_of_val(line.numbers) as u32).to_le_bytes());
         self.packed.extend(line.numbers.iter().flat_map(|&number| (number as f64).to_le_bytes()));
+        self.set(Self::LINES, self.keys.1.len() as f64);
+        self.set(Self::SIZE, (self.packed.len() - Self::HEADER_BYTES) as f64);
     }
 
     /// Whether clients are waiting for it, or for the units that it asks for.
@@ -245,23 +284,29 @@ impl Request {
 }
 
 impl Reply {
+    const DONE: u8 = 1;
+    const STALE: u8 = 2;
+    const IN_BRIEF: u8 = 3;
+
     pub(super) fn unpack(packed: &[u8]) -> Option<Self> {
         let (&[status, ref at @ ..], answers) = packed.split_first_chunk::<9>()?;
-        let answers = answers.as_chunks::<41>().0.iter().map(|[fits, numbers @ ..]| {
-            let [limit, used, ready_at, reset_at, held] = unpack_numbers(numbers)?;
-            let (ready_at, reset_at) = (Moment(ready_at), Moment(reset_at));
-            Some(Answer {
-                outcome: Outcome { fits: *fits == 1, limit, used, ready_at, reset_at },
-                held,
-            })
-        });
         let [at] = unpack_numbers(at)?.map(Moment);
-        Some(Self {
-            at,
-            is_stale: status == 2,
-            admitted: status == 1,
-            answers: answers.collect::<Option<_>>()?,
-        })
+        let answer = |fits, [limit, used, ready_at, reset_at, held]: [u64; 5]| {
+            let (ready_at, reset_at) = (Moment(ready_at), Moment(reset_at));
+            Answer { outcome: Outcome { fits, limit, used, ready_at, reset_at }, held }
+        };
+        let in_brief = |numbers: &[u8; 24]| {
+            let [limit, used, reset_at] = unpack_numbers(numbers)?;
+            Some(answer(true, [limit, used, at.0, reset_at, 0]))
+        };
+        let in_full =
+            |[fits, numbers @ ..]: &[u8; 41]| Some(answer(*fits == 1, unpack_numbers(numbers)?));
+        let answers = match status {
+            Self::IN_BRIEF => answers.as_chunks().0.iter().map(in_brief).collect::<Option<_>>()?,
+            _ => answers.as_chunks().0.iter().map(in_full).collect::<Option<_>>()?,
+        };
+        let admitted = matches!(status, Self::DONE | Self::IN_BRIEF);
+        Some(Self { at, is_stale: status == Self::STALE, admitted, answers })
     }
 }
 

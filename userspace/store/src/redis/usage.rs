@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use edge_limiter_limits::{Digest, Period, Subject};
+use edge_limiter_limits::{Digest, Period};
 use futures_util::future::try_join_all;
 
 use super::{Line, Link, Operation, Request, Terms, request::unpack_numbers};
 use crate::{
-    Error, UsageRow,
+    Error, UsageRow, Whose,
     charge::Family,
     usage::{Account, from_numbers, to_numbers},
 };
@@ -20,19 +20,21 @@ const PERIOD_BYTES: usize = 7 * 8;
 pub(crate) type Holder = (Digest, Digest);
 
 impl Link {
-    /// The subject, or else all that have usage under `limit`.
+    /// Those that have usage under `limit`.
     pub(crate) async fn holders(
         &self,
         limit: &str,
-        subject: Option<&Subject>,
+        whose: Whose<'_>,
     ) -> Result<Vec<Holder>, Error> {
-        if let Some(subject) = subject {
-            return Ok(vec![(subject.home, subject.digest)]);
-        }
-        let pattern = format!("{}:{{*}}:quota:{limit}:*", self.0.node.prefix);
+        let (tag, slots) = match whose {
+            Whose::One(subject) => return Ok(vec![(subject.home, subject.digest)]),
+            Whose::Within(home) => (home.digest.to_string(), vec![self.slot(home.digest)]),
+            Whose::All => ("*".to_owned(), self.a_slot_of_each_master().await?),
+        };
+        let pattern = format!("{}:{{{tag}}}:quota:{limit}:*", self.0.node.prefix);
         // SCAN may return a key twice.
         let mut holders = BTreeSet::new();
-        for slot in self.a_slot_of_each_master().await? {
+        for slot in slots {
             let mut cursor = 0_u64;
             loop {
                 let mut scan = redis::cmd("SCAN");
@@ -132,7 +134,9 @@ impl Link {
     ) -> Result<Vec<(String, Vec<u8>)>, Error> {
         const LATEST: [&str; 3] = ["latest", "label", "plan"];
         let mut command = redis::cmd(if with_history { "HGETALL" } else { "HMGET" });
-        command.arg(self.key(Family::Quota, limit, home, digest));
+        let mut key = Vec::new();
+        self.write_key(&mut key, Family::Quota, limit, (home, digest));
+        command.arg(key);
         if with_history {
             return Ok(self.query(self.slot(home), command).await?.0);
         }

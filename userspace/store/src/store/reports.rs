@@ -1,10 +1,10 @@
 //! What operators ask of the counters: to read, grant, reset and restore.
 
-use edge_limiter_limits::{Outcome, Period, Subject};
+use edge_limiter_limits::{Outcome, Period};
 
 use super::{Store, off_thread};
 use crate::{
-    Charge, Error, Node, UsageRow,
+    Charge, Error, Node, UsageRow, Whose,
     charge::Family,
     fleet::Fleet,
     memory,
@@ -54,16 +54,16 @@ impl Store {
         self.save_usage().await
     }
 
-    /// A quota's latest period for one subject or all, and the earlier ones that start in `starts`.
+    /// A quota's latest period for some subjects, and the earlier ones that start in `starts`.
     pub async fn usage(
         &self,
         limit: &str,
-        subject: Option<&Subject>,
+        whose: Whose<'_>,
         starts: Option<Period>,
     ) -> Result<Vec<UsageRow>, Error> {
         if let Some(Fleet { link, .. }) = self.caught_up().await? {
             let (mut rows, leased) =
-                link.usage(limit, &link.holders(limit, subject).await?, starts).await?;
+                link.usage(limit, &link.holders(limit, whose).await?, starts).await?;
             if !leased.is_empty() {
                 tokio::time::sleep(REPORTED_AFTER).await;
                 let is_leased =
@@ -77,8 +77,14 @@ impl Store {
         }
         self.save_usage().await?;
         let (disk, limit) = (self.shared.disk.clone(), limit.to_owned());
-        let digest = subject.map(|subject| subject.digest);
-        off_thread(move || disk.usage(&limit, digest, starts)).await
+        let (digest, home) = match whose {
+            Whose::All => (None, None),
+            Whose::One(subject) => (Some(subject.digest), None),
+            Whose::Within(home) => (None, Some(home.digest)),
+        };
+        let mut rows = off_thread(move || disk.usage(&limit, digest, starts)).await?;
+        rows.retain(|row| home.is_none_or(|home| row.account.home == home));
+        Ok(rows)
     }
 
     /// Takes in exported usage. For each period the larger count wins, so doing it twice is safe.

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, thread, time::SystemTime};
 
 use edge_limiter_limits::{Algorithm, Every, Key, Micros, Moment, Rule, Subject};
-use edge_limiter_store::Clock;
+use edge_limiter_store::{Clock, Whose};
 use edge_limiter_testbed::redis::Redis;
 
 use crate::rig::*;
@@ -119,7 +119,7 @@ async fn hostile_names_neither_collide_nor_choose_a_hash_slot() {
         for name in names {
             assert_eq!(meter.of(Subject::org(name)).admitted(2).await, 1, "{name:?}");
         }
-        let rows = node.store.usage("monthly", None, None).await.unwrap();
+        let rows = node.store.usage("monthly", Whose::All, None).await.unwrap();
         assert_eq!(rows.len(), names.len());
         for name in names {
             assert!(
@@ -322,7 +322,10 @@ async fn what_a_runtime_is_given_can_move_between_threads() {
         meter.adjust(&decision, -1).await;
         node.store.grant(&meter.charge(1)).await.unwrap();
         node.store.reset(&meter.charge(1)).await.unwrap();
-        node.store.restore(node.store.usage("monthly", None, None).await.unwrap()).await.unwrap();
+        node.store
+            .restore(node.store.usage("monthly", Whose::All, None).await.unwrap())
+            .await
+            .unwrap();
         node.records.sync().await.unwrap();
         node.store.close().await.unwrap();
         (

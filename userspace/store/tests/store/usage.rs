@@ -1,7 +1,7 @@
 //! Quota usage: its history, its export, and its move from the embedded store to Redis.
 
 use edge_limiter_limits::{Every, Micros, Moment, Period, Subject};
-use edge_limiter_store::UsageRow;
+use edge_limiter_store::{UsageRow, Whose};
 use edge_limiter_testbed::redis::Redis;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 const EVER: Period = Period { start: Moment(0), end: Moment(u64::MAX) };
 
 pub(crate) async fn history(node: &Node, limit: &str) -> Vec<UsageRow> {
-    let mut rows = node.store.usage(limit, None, Some(EVER)).await.unwrap();
+    let mut rows = node.store.usage(limit, Whose::All, Some(EVER)).await.unwrap();
     rows.sort_by_key(|row| (row.account.label.clone(), row.usage.start));
     rows
 }
@@ -54,11 +54,25 @@ async fn thirteen_months_are_kept_and_no_more() {
             ("acme", Some(december), vec![12, 18]),
             ("other", Some(EVER), vec![]),
         ] {
-            let mut found =
-                used(&node.store.usage("monthly", Some(&Subject::org(org)), starts).await.unwrap());
+            let mut found = used(
+                &node.store.usage("monthly", Whose::One(&Subject::org(org)), starts).await.unwrap(),
+            );
             found.sort();
             assert_eq!(found, expected);
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_orgs_usage_has_its_users_and_no_others() {
+    in_both_stores(async |node| {
+        for (units, org, user) in [(1, "acme", "ada"), (2, "acme", "bob"), (4, "globex", "ada")] {
+            let meter = node.meter("monthly", quota(10, Every::Month));
+            meter.of(Subject::user("", Some(org), user)).spend(units).await;
+        }
+        let rows = node.store.usage("monthly", Whose::Within(&Subject::org("acme")), None).await;
+        assert_eq!(used(&rows.unwrap()).iter().sum::<u64>(), 3);
     })
     .await;
 }

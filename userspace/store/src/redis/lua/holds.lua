@@ -95,8 +95,8 @@ do
 
     c.fits = true
     local limit, used, _, reset_at = c.meter.commit(c, false)
-    if not balance then return pack('<Bddddd', 0, limit, used, 0, reset_at, 0) end
-    return pack('<Bddddd', 1, limit, used, ends, reset_at, granted)
+    if not balance then return pack(OUTCOME, 0, limit, used, 0, reset_at, 0) end
+    return pack(OUTCOME, 1, limit, used, ends, reset_at, granted)
   end
 end
 

@@ -5,7 +5,7 @@ do
   meters[QUOTA] = quota
 
   local function decode(stored)
-    local start, ends, changed, size, used, granted, overage, rest = unpack('<ddddddd', stored)
+    local start, ends, changed, size, used, granted, overage, rest = unpack(PERIOD, stored)
     return {
       start = start, ends = ends, changed = changed, size = size, used = used, granted = granted,
       overage = overage,
@@ -13,7 +13,7 @@ do
   end
 
   local function encode(u)
-    return pack('<ddddddd', u.start, u.ends, u.changed, u.size, u.used, u.granted, u.overage)
+    return pack(PERIOD, u.start, u.ends, u.changed, u.size, u.used, u.granted, u.overage)
   end
 
   local function read(c, field)
