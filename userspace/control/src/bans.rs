@@ -197,10 +197,10 @@ impl Control {
 
 impl State {
     fn upholds(&self, cause: &Cause) -> bool {
-        let Cause::Limit { name, plan, org, numbers } = cause else {
+        let Cause::Limit { name, plan, org, user, numbers } = cause else {
             return self.config.escalation.is_some();
         };
-        let org = self.terms_of(Tenant::of(org.as_deref(), None).as_ref());
+        let org = self.terms_of(Tenant::of(org.as_deref(), user.as_deref()).as_ref());
         let plan = self.plan_of(org, plan.as_deref());
         let limit = self.limit(name).ok().filter(|_| self.config.escalation.is_some());
         limit.is_some_and(|limit| {

@@ -1,6 +1,6 @@
 //! Every error that the gateway makes, as one value, and its reply.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write};
 
 use edge_limiter_config::Plan;
 use edge_limiter_limits::{Micros, Moment};
@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
-use crate::{reply::Content, request::Exchange};
+use crate::{json, reply::Content, request::Exchange};
 
 /// Boxed, so that the phases' results stay small.
 #[derive(Debug)]
@@ -65,26 +65,6 @@ pub(crate) enum Code {
     LimitsUnavailable,
     IdentityProviderUnavailable,
     Draining,
-}
-
-#[derive(Serialize)]
-struct Document<'a> {
-    error: Fields<'a>,
-}
-
-#[derive(Serialize)]
-struct Fields<'a> {
-    code: Code,
-    message: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    limit_scope: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    limit: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reset_at: Option<Moment>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    link: Option<&'a str>,
-    request_id: &'a str,
 }
 
 const GRPC_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
@@ -171,7 +151,9 @@ impl Refusal {
     pub(crate) fn until(mut self, until: Moment, now: Moment) -> Self {
         let span = Micros::from_seconds((until - now).seconds_rounded_up().max(1));
         self.0.wait = Some(Wait { span, until: until.max(now + Micros(1)).rounded_up() });
-        self.and(&format!("Try again in {}.", span.in_words()))
+        // Writing to a string cannot fail.
+        let _ = write!(self.0.message.to_mut(), " Try again in {}.", span.in_words());
+        self
     }
 
     pub(crate) fn advising(mut self, plan: &Plan) -> Self {
@@ -211,19 +193,25 @@ impl Refusal {
 
     fn in_json(&self, exchange: &Exchange) -> Response<Content> {
         let limit = self.0.limit.map(|index| &exchange.terms.limits[index]);
-        let error = Fields {
-            code: self.0.code,
-            message: &self.0.message,
-            limit_scope: limit.map(|active| active.scope.as_str()),
-            limit: limit.map(|active| active.limit.name.as_str()),
-            reset_at: self.0.wait.map(|wait| wait.until),
-            link: self.0.link.as_deref(),
-            request_id: exchange.id.as_str(),
-        };
         let mut body = Vec::with_capacity(384);
-        // Writing strings to a vector cannot fail.
-        drop(serde_json::to_writer(&mut body, &Document { error }));
-        body.push(b'\n');
+        body.extend_from_slice(br#"{"error":{"code":"#);
+        // Writing to a vector cannot fail.
+        drop(serde_json::to_writer(&mut body, &self.0.code));
+        let reset_at = self.0.wait.map(|wait| wait.until.to_string());
+        for (opening, text) in [
+            (r#","message":"#, Some(&*self.0.message)),
+            (r#","limit_scope":"#, limit.map(|active| active.scope.as_str())),
+            (r#","limit":"#, limit.map(|active| active.limit.name.as_str())),
+            (r#","reset_at":"#, reset_at.as_deref()),
+            (r#","link":"#, self.0.link.as_deref()),
+            (r#","request_id":"#, Some(exchange.id.as_str())),
+        ] {
+            if let Some(text) = text {
+                body.extend_from_slice(opening.as_bytes());
+                json::write_string(&mut body, text);
+            }
+        }
+        body.extend_from_slice(b"}}\n");
         let mut response = Content::reply(self.0.code.status(), body.into());
         response
             .headers_mut()

@@ -6,7 +6,6 @@ use edge_limiter_config::{Config, Problem};
 
 use crate::{
     Error,
-    files::Files,
     identity::Credentials,
     listen::Entrance,
     routing::Router,
@@ -39,12 +38,12 @@ impl Setup {
 
     /// Picks up renewed certificates and keys. One that cannot be used leaves the old one serving.
     pub(crate) fn refresh_files(&self) -> Vec<Problem> {
-        let pairs = self.pairs.iter().map(|pair| pair.refresh(&Files));
-        pairs.chain(self.credentials.refresh_files(&Files)).filter_map(Result::err).collect()
+        let pairs = self.pairs.iter().map(|pair| pair.refresh());
+        pairs.chain(self.credentials.refresh_files()).filter_map(Result::err).collect()
     }
 
     fn read(config: &Arc<Config>) -> Result<Arc<Self>, Problem> {
-        let mut tls = tls::Loader::new(&Files);
+        let mut tls = tls::Loader::default();
         let mut entrances = Vec::new();
         for listener in &config.listeners {
             let tls = listener.tls.as_ref().map(|settings| tls.server(settings)).transpose()?;
@@ -56,7 +55,7 @@ impl Setup {
         Ok(Arc::new(Self {
             config: config.clone(),
             router: Router::new(config.routes.values().map(|route| &route.matches)),
-            credentials: Credentials::load(&config.auth, &Files, &mut warnings)?,
+            credentials: Credentials::load(&config.auth, &mut warnings)?,
             entrances,
             connectors,
             services: Services::load(config)?,

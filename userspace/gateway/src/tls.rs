@@ -16,10 +16,8 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_parser::extensions::GeneralName;
 
-use crate::files::Files;
-
-pub(crate) struct Loader<'a> {
-    files: &'a Files,
+#[derive(Default)]
+pub(crate) struct Loader {
     pairs: Vec<Arc<Pair>>,
 }
 
@@ -37,7 +35,7 @@ pub(crate) struct Pair {
 }
 
 struct Loaded {
-    texts: [Arc<str>; 2],
+    texts: [String; 2],
     key: Arc<CertifiedKey>,
     names: Vec<String>,
 }
@@ -45,11 +43,7 @@ struct Loaded {
 #[derive(Debug)]
 struct ByName(Vec<Arc<Pair>>);
 
-impl<'a> Loader<'a> {
-    pub(crate) fn new(files: &'a Files) -> Self {
-        Self { files, pairs: Vec::new() }
-    }
-
+impl Loader {
     pub(crate) fn server(&mut self, tls: &Located<Tls>) -> Result<TlsAcceptor, Problem> {
         let verifier = match &tls.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
@@ -114,8 +108,7 @@ impl<'a> Loader<'a> {
     }
 
     fn pair(&mut self, paths: &Certificate) -> Result<Arc<Pair>, Problem> {
-        let loaded =
-            Loaded::parse(paths, [self.files.read(&paths.cert)?, self.files.read(&paths.key)?])?;
+        let loaded = Loaded::parse(paths, [paths.cert.read()?, paths.key.read()?])?;
         let pair = Arc::new(Pair { paths: paths.clone(), current: ArcSwap::from_pointee(loaded) });
         self.pairs.push(pair.clone());
         Ok(pair)
@@ -123,7 +116,7 @@ impl<'a> Loader<'a> {
 
     fn authorities(&self, path: &Located<PathBuf>) -> Result<RootCertStore, Problem> {
         let mut roots = RootCertStore::empty();
-        for certificate in certificates(path, &self.files.read(path)?)? {
+        for certificate in certificates(path, &path.read()?)? {
             roots
                 .add(certificate)
                 .map_err(|error| path.problem(format!("{}: {error}", path.display())))?;
@@ -133,8 +126,8 @@ impl<'a> Loader<'a> {
 }
 
 impl Pair {
-    pub(crate) fn refresh(&self, files: &Files) -> Result<(), Problem> {
-        let texts = [files.read(&self.paths.cert)?, files.read(&self.paths.key)?];
+    pub(crate) fn refresh(&self) -> Result<(), Problem> {
+        let texts = [self.paths.cert.read()?, self.paths.key.read()?];
         if texts != self.current.load().texts {
             self.current.store(Loaded::parse(&self.paths, texts)?.into());
             tracing::info!("now using the renewed {}", self.paths.cert.display());
@@ -148,10 +141,7 @@ impl Pair {
 }
 
 impl Loaded {
-    fn parse(
-        Certificate { cert, key }: &Certificate,
-        texts: [Arc<str>; 2],
-    ) -> Result<Self, Problem> {
+    fn parse(Certificate { cert, key }: &Certificate, texts: [String; 2]) -> Result<Self, Problem> {
         let chain = certificates(cert, &texts[0])?;
         let private = PrivateKeyDer::from_pem_slice(texts[1].as_bytes()).map_err(|_| {
             key.problem(format!(

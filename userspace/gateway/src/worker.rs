@@ -30,6 +30,9 @@ use crate::{
 
 /// One accepting thread keeps this many busy.
 const WORKERS_AN_ACCEPTOR: usize = 8;
+/// A worker that is never idle looks for new events after running this many tasks. Tokio's own 61
+/// would break up the batches in which sockets are written to.
+const TASKS_A_TURN: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
@@ -188,6 +191,7 @@ fn spawn(name: String, work: impl AsyncFnOnce() + Send + 'static) -> Result<Join
     let (report, started) = std::sync::mpsc::channel();
     let run = move || match Builder::new_current_thread()
         .enable_all()
+        .event_interval(TASKS_A_TURN)
         .build_local(LocalOptions::default())
     {
         Ok(runtime) => {

@@ -112,11 +112,14 @@ impl Subject {
     }
 
     fn clipped(value: &str) -> &str {
+        if value.len() <= Self::LABEL_CHARS {
+            return value;
+        }
         &value[..value.char_indices().nth(Self::LABEL_CHARS).map_or(value.len(), |(end, _)| end)]
     }
 
     fn label(key: &Key, value: &str) -> Arc<str> {
-        format!("{} {}", key.noun(), Self::clipped(value)).into()
+        [key.noun(), " ", Self::clipped(value)].concat().into()
     }
 }
 

@@ -49,7 +49,7 @@ pub fn grouped(number: u64) -> String {
 
 /// `1 request`, `2,000 requests`.
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    [&*grouped(number), " ", noun, if number == 1 { "" } else { "s" }].concat()
 }
 
 #[cfg(test)]

@@ -163,6 +163,46 @@ fn fields_are_picked_and_renamed_and_keep_every_digit() -> Result<()> {
 }
 
 #[test]
+fn large_and_small_parts_make_one_document_of_a_stated_length() -> Result<()> {
+    let (large, medium) = (json!(Vec::from_iter(0..200_000)), json!("é".repeat(9000)));
+    let service = serving(vec![
+        ("/large", large.to_string()),
+        ("/medium", medium.to_string()),
+        ("/small", "7".to_owned()),
+    ])?;
+    let gateway = beside(
+        &service,
+        "
+        routes:
+          all:
+            aggregate:
+              a: {upstream: other, path: /large}
+              b: {upstream: other, path: /small}
+              c: {upstream: other, path: /medium}
+              d: {upstream: other, path: /large}",
+    )?;
+    let expected = json!({"a": large, "b": 7, "c": medium, "d": large});
+    let length = expected.to_string().len() as u64 + 1;
+    for client in [gateway.client(), gateway.client().http2()] {
+        let (reply, head) = (client.get("/")?, client.call("HEAD", "/").send()?);
+        assert!(reply.json()? == expected);
+        assert_eq!([reply.number("content-length")?, head.number("content-length")?], [length; 2]);
+        assert!(head.body.is_empty());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_part_that_breaks_off_is_a_502() -> Result<()> {
+    let gateway = Gateway::start(
+        "routes: {all: {aggregate: {a: {upstream: api, path: '/?part=[1&header=content-length:9000&drop=body'}}}}",
+    )?;
+    let reply = gateway.client().get("/")?;
+    assert_eq!((reply.status, &*reply.error("code")), (502, "upstream_failed"));
+    Ok(())
+}
+
+#[test]
 fn a_path_parameter_stays_text() -> Result<()> {
     let gateway = Gateway::start(
         "

@@ -129,3 +129,32 @@ fn a_limit_is_rolled_out_from_report_through_warn_to_enforce() -> Result<()> {
     assert_eq!(served(&client, "/", 3)?, 3);
     Ok(())
 }
+
+#[test]
+fn a_services_own_429_keeps_its_headers() -> Result<()> {
+    let gateway = Gateway::start("limits: {address: {per: ip, rate: 5/day}}")?;
+    let refusal = gateway.client().get("/?status=429&header=ratelimit-remaining:0")?;
+    assert_eq!((refusal.status, refusal.number("ratelimit-remaining")?), (429, 0));
+    assert_eq!(refusal.header("ratelimit-limit"), None);
+    assert_eq!(limit_and_remaining(&gateway.client().get("/?status=503")?)?, (5, 3));
+    Ok(())
+}
+
+#[test]
+fn routes_that_differ_in_one_setting_are_not_taken_for_each_other() -> Result<()> {
+    let gateway = Gateway::start(
+        "
+        limits: {address: {per: [ip, route], rate: 5/day}}
+        routes:
+          plain: {upstream: api, match: {path: /plain}}
+          twin: {upstream: api, match: {path: /twin}}
+          costly: {upstream: api, match: {path: /costly}, cost: 3}
+          free: {upstream: api, match: {path: /free}, limits: none}",
+    )?;
+    for (path, remaining) in
+        [("/plain", Some("4")), ("/twin", Some("4")), ("/costly", Some("2")), ("/free", None)]
+    {
+        assert_eq!(gateway.client().get(path)?.header("ratelimit-remaining"), remaining, "{path}");
+    }
+    Ok(())
+}

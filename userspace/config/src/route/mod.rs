@@ -10,6 +10,8 @@ mod path;
 mod template;
 mod usage;
 
+use std::hash::Hash;
+
 use edge_limiter_limits::{Kind, Limit};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -70,14 +72,14 @@ pub struct Route {
 pub struct Split(pub Vec<(String, u32)>);
 
 /// Who always gets the same side of a split.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sticky {
     User,
     Org,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RouteAuth {
     None,
@@ -108,6 +110,40 @@ impl Route {
             (None, Kind::Concurrency) => Some(1),
             (None, _) => Some(self.cost.map_or(1, |cost| cost.0)),
         }
+    }
+
+    /// Equal for routes that only forward, and do so alike. `None` for a route that does more.
+    pub fn plain_handling(&self) -> Option<impl Hash + Eq> {
+        // With no `..`, a new setting cannot be overlooked here.
+        let Self {
+            matches: _,
+            upstream: Some(upstream),
+            sticky,
+            auth,
+            scopes,
+            group,
+            cost,
+            limits,
+            max_body,
+            usage,
+            redirect: None,
+            reply: None,
+            aggregate: None,
+            grpc: None,
+            show_usage: false,
+            rewrite: None,
+            request_headers: None,
+            response_headers: None,
+            cors: None,
+            fallback: None,
+            idempotency: None,
+        } = self
+        else {
+            return None;
+        };
+        let numbers = [cost.map(|cost| cost.0), max_body.map(|size| size.0)];
+        let handling = (&upstream.0, sticky, auth, scopes, group, limits.is_some(), numbers);
+        usage.is_empty().then_some(handling)
     }
 
     /// The name of each upstream that it calls.

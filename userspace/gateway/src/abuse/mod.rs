@@ -42,7 +42,13 @@ pub enum Event {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Cause {
     Credentials,
-    Limit { name: String, plan: Option<String>, org: Option<String>, numbers: Numbers },
+    Limit {
+        name: String,
+        plan: Option<String>,
+        org: Option<String>,
+        user: Option<String>,
+        numbers: Numbers,
+    },
 }
 
 /// Stand-ins for the callers of one address that have no name.
@@ -125,6 +131,7 @@ pub(crate) fn note_refusal(exchange: &Exchange, refusal: &Refusal) -> Option<(Mi
                     .as_ref()
                     .and_then(|caller| caller.org_name())
                     .map(str::to_owned),
+                user: exchange.caller.as_ref().map(|caller| caller.user_name().to_owned()),
                 numbers: line.numbers,
             });
             escalation.tell(Event::Ban { source, behind_proxy, cause });

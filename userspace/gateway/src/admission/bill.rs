@@ -7,7 +7,7 @@ use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::{Seat, meter::Meter, payer::Payer};
-use crate::{refusal::Refusal, request::Exchange, site::ResolvedRoute, terms::ActiveLimit};
+use crate::{refusal::Refusal, request::Exchange, route::ResolvedRoute, terms::ActiveLimit};
 
 #[derive(Default)]
 pub(crate) struct Bill {
@@ -48,7 +48,7 @@ impl Bill {
         head: &Parts,
         body: Option<&Bytes>,
     ) -> Result<Self, Refusal> {
-        let mut lines = Vec::with_capacity(route.costs.len());
+        let mut lines = Vec::<Line>::with_capacity(route.costs.len());
         for &(limit, cost) in &route.costs {
             let active = &exchange.terms.limits[limit];
             let numbers = active.numbers(exchange.plan, exchange.org.as_deref());
@@ -57,7 +57,11 @@ impl Bill {
             let is_hopeless = rule.capacity() < cost
                 && active.limit.blocks()
                 && !matches!(rule, Rule::Quota { .. });
-            let payer = Payer::for_keys(&active.limit.per, exchange, route, head, body)?;
+            let keys = &active.limit.per;
+            let payer = match lines.iter().find(|line| line.active(exchange).limit.per == *keys) {
+                Some(alike) => alike.payer.clone(),
+                None => Payer::for_keys(keys, exchange, route, head, body)?,
+            };
             lines.push(Line {
                 limit,
                 numbers,

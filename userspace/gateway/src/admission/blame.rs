@@ -80,7 +80,12 @@ fn explain(exchange: &Exchange, line: &Line, now: Moment) -> Refusal {
             "Too many requests at once for {who}: the limit is {}.",
             grouped(slots)
         )),
-        _ => Code::RateLimitExceeded.because(format!("Rate limit exceeded for {who}.")),
+        _ => {
+            // Floods get this one, so it starts with room for the sentences that follow.
+            let mut message = String::with_capacity(128);
+            message.extend(["Rate limit exceeded for ", who, "."]);
+            Code::RateLimitExceeded.because(message)
+        }
     };
     refusal.until(ready_at(line), now)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use edge_limiter_config::HeaderSet;
 use edge_limiter_limits::{Micros, Mode, Moment, Outcome, Over, Rule, UNLIMITED};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::bill::Line;
 use crate::request::Exchange;
@@ -25,6 +25,10 @@ const WARNING: HeaderName = HeaderName::from_static("ratelimit-warning");
 
 pub(crate) fn write_headers(exchange: &Exchange, headers: &mut HeaderMap) {
     let Some(now) = exchange.bill.decided_at() else { return };
+    // The service's own 429 says when to come back, and room under our limits would contradict it.
+    if exchange.status == Some(StatusCode::TOO_MANY_REQUESTS) && exchange.refusal.is_none() {
+        return;
+    }
     let lines = &exchange.bill.lines;
     let shown = lines.iter().filter(|line| line.active(exchange).limit.mode != Mode::Report);
     let shown = shown

@@ -22,7 +22,7 @@ pub(crate) use self::{
     holding::{Holding, Seat},
     settle::{close, settle_by_status, settle_unserved, start_metering},
 };
-use crate::{refusal::Refusal, request::Exchange, site::ResolvedRoute, upstream::Upstream};
+use crate::{refusal::Refusal, request::Exchange, route::ResolvedRoute, upstream::Upstream};
 
 /// `body` is the whole body, where a limit counts by one of its fields.
 pub(crate) async fn admit(

@@ -1,6 +1,6 @@
 //! Whose counter a request is charged to.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, rc::Rc};
 
 use bytes::Bytes;
 use edge_limiter_limits::{Key, Subject};
@@ -8,9 +8,10 @@ use http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::fields;
-use crate::{refusal::Refusal, request::Exchange, routing, site::ResolvedRoute};
+use crate::{refusal::Refusal, request::Exchange, route::ResolvedRoute, routing};
 
 /// The usual subjects are named and not copied.
+#[derive(Clone)]
 pub(super) enum Payer {
     User,
     Org,
@@ -18,7 +19,7 @@ pub(super) enum Payer {
     ApiKey,
     Route,
     Everyone,
-    Other(Box<Subject>),
+    Other(Rc<Subject>),
 }
 
 impl Payer {
@@ -89,10 +90,8 @@ impl Payer {
             Key::Header(name) => fields::in_headers(name, head)?,
             Key::Query(name) => fields::in_query(name, head)?,
             Key::Body(name) => fields::in_body(name, head, body.map_or(&[], |body| body))?,
-            Key::Param(name) => {
-                routing::parameter(&route.settings.matches.path, name, head.uri.path())
-                    .map(|value| percent_decode_str(value).decode_utf8_lossy())
-            }
+            Key::Param(name) => routing::parameter(&route.path, name, head.uri.path())
+                .map(|value| percent_decode_str(value).decode_utf8_lossy()),
         };
         Ok(value
             .filter(|value| !value.is_empty())

@@ -5,7 +5,7 @@ use edge_limiter_limits::Kind;
 use http::{HeaderMap, StatusCode};
 
 use super::{bill::Line, meter::Meter};
-use crate::{request::Exchange, site::ResolvedRoute};
+use crate::{request::Exchange, route::ResolvedRoute};
 
 /// Gives back what a reply with this status does not cost. `None` is a request that was never sent.
 pub(crate) async fn settle_by_status(exchange: &mut Exchange, status: Option<StatusCode>) {

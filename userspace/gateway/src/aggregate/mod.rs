@@ -1,5 +1,6 @@
 //! One reply that is put together from the replies of several upstreams, which are called at once.
 
+mod document;
 mod part;
 mod shape;
 
@@ -8,14 +9,13 @@ use edge_limiter_config::Aggregate;
 use futures_util::future::try_join_all;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, request::Parts};
 
-use self::part::Errand;
 pub(crate) use self::part::Part;
+use self::{document::Document, part::Errand};
 use crate::{
-    json,
     refusal::{Code, Refusal},
     reply::Content,
     request::{Exchange, forward},
-    site::ResolvedRoute,
+    route::ResolvedRoute,
     upstream::Failure,
 };
 
@@ -32,7 +32,7 @@ pub(crate) async fn gather(
     forward::prepare_own(exchange, route, &mut head)?;
     let errand = Errand {
         worker: exchange.worker(),
-        matched: &route.settings.matches.path,
+        matched: &route.path,
         head: &head,
         manner: forward::manner(exchange, route),
     };
@@ -55,14 +55,14 @@ pub(crate) async fn gather(
 }
 
 fn assemble(parts: &[Part], fetched: &[Fetched]) -> Response<Content> {
-    let values = parts.iter().zip(fetched).map(|(part, fetched)| match fetched {
-        Ok(value) => (&part.name, &value[..]),
-        Err(_) => (&part.name, part.settings.stand_in.as_deref().unwrap_or("null").as_bytes()),
-    });
-    let size: usize = values.clone().map(|(name, value)| name.len() + value.len() + 4).sum();
-    let mut body = Vec::with_capacity(size + 128);
-    body.push(b'{');
-    values.for_each(|(name, value)| write_member(&mut body, name, value));
+    let mut document = Document::for_values(fetched.iter().flatten());
+    for (part, fetched) in parts.iter().zip(fetched) {
+        match fetched {
+            Ok(value) => document.add_shared(&part.name, value),
+            Err(_) => document
+                .add(&part.name, part.settings.stand_in.as_deref().unwrap_or("null").as_bytes()),
+        }
+    }
 
     let mut headers = HeaderMap::with_capacity(8);
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -75,20 +75,11 @@ fn assemble(parts: &[Part], fetched: &[Fetched]) -> Response<Content> {
         let reasons: serde_json::Map<_, _> =
             missing.iter().map(|&(name, code)| (name.into(), serde_json::json!(code))).collect();
         let reasons = serde_json::Value::Object(reasons).to_string();
-        write_member(&mut body, Aggregate::MISSING, reasons.as_bytes());
+        document.add(Aggregate::MISSING, reasons.as_bytes());
         let names: Vec<_> = missing.iter().map(|&(name, _)| name).collect();
         headers.extend(names.join(", ").try_into().ok().map(|names| (MISSING_PARTS, names)));
     }
-    json::close(&mut body, b'}');
-    body.push(b'\n');
-    let mut response = Response::new(Content::Whole(body.into()));
+    let mut response = Response::new(document.finish());
     *response.headers_mut() = headers;
     response
-}
-
-fn write_member(body: &mut Vec<u8>, name: &str, value: &[u8]) {
-    json::write_string(body, name);
-    body.push(b':');
-    body.extend_from_slice(value);
-    body.push(b',');
 }

@@ -26,7 +26,7 @@ use crate::{
     refusal::{Code, Refusal},
     reply::Content,
     request::{Exchange, forward},
-    site::ResolvedRoute,
+    route::ResolvedRoute,
     transcode,
     upstream::{Upload, Upstream},
 };

@@ -6,14 +6,18 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
+use aws_lc_rs::signature::{ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use edge_limiter_limits::Digest;
-use jsonwebtoken::{Algorithm, DecodingKey};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind};
 
 pub(super) struct SigningKey {
     pub(super) id: Option<String>,
     /// Without one, any algorithm of the key's family will do.
     algorithm: Option<Algorithm>,
     key: DecodingKey,
+    /// Made once for the commonest algorithm, where `jsonwebtoken` would make it for each token.
+    for_rs256: Option<ParsedPublicKey>,
     /// Tells a key that stays from one that is new.
     digest: Digest,
     is_withdrawn: AtomicBool,
@@ -33,6 +37,7 @@ impl SigningKey {
         Self {
             id,
             algorithm,
+            for_rs256: for_rs256(&key),
             key,
             digest: Digest::of([source.as_bytes()]),
             is_withdrawn: false.into(),
@@ -55,8 +60,15 @@ impl SigningKey {
     }
 
     pub(super) fn verifies(&self, message: &str, signature: &str, algorithm: Algorithm) -> bool {
-        jsonwebtoken::crypto::verify(signature, message.as_bytes(), &self.key, algorithm)
-            .unwrap_or(false)
+        match self.for_rs256.as_ref().filter(|_| algorithm == Algorithm::RS256) {
+            Some(key) => URL_SAFE_NO_PAD
+                .decode(signature)
+                .is_ok_and(|signature| key.verify_sig(message.as_bytes(), &signature).is_ok()),
+            None => {
+                jsonwebtoken::crypto::verify(signature, message.as_bytes(), &self.key, algorithm)
+                    .unwrap_or(false)
+            }
+        }
     }
 }
 
@@ -89,5 +101,16 @@ impl KeyRing {
         };
         self.0.store(Arc::new(keys.into_iter().map(keep).collect()));
         gone.iter().for_each(|key| key.is_withdrawn.store(true, Relaxed));
+    }
+}
+
+fn for_rs256(key: &DecodingKey) -> Option<ParsedPublicKey> {
+    let parameters = &RSA_PKCS1_2048_8192_SHA256;
+    match key.kind() {
+        _ if key.family() != AlgorithmFamily::Rsa => None,
+        DecodingKeyKind::SecretOrDer(der) => ParsedPublicKey::new(parameters, der).ok(),
+        DecodingKeyKind::RsaModulusExponent { n, e } => {
+            RsaPublicKeyComponents { n, e }.to_parsed_public_key(parameters).ok()
+        }
     }
 }

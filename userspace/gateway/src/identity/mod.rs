@@ -21,7 +21,7 @@ pub(crate) use self::{
 use crate::{
     refusal::{Code, Refusal},
     request::Exchange,
-    site::ResolvedRoute,
+    route::ResolvedRoute,
 };
 
 /// Sets the exchange's caller, org and plan.

@@ -14,8 +14,8 @@ use super::{
     jwks::{KeySet, Origin},
     keys::KeyRing,
 };
-use crate::files::MAX_BYTES;
 
+const MAX_BYTES: usize = 4 << 20;
 const REFRESH: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(5);
 /// After a fetch that did not bring the key asked for, so that made-up ids cost the provider little.

@@ -19,7 +19,7 @@ use super::{
     keys::{KeyRing, SigningKey},
     provider::{Address, Provider},
 };
-use crate::{Setup, files::Files, refusal::Refusal};
+use crate::{Setup, refusal::Refusal};
 
 /// Room for about 200,000 tokens of the usual size.
 const CACHE_BYTES: u64 = 256 << 20;
@@ -51,15 +51,11 @@ struct Verified {
 struct BySize;
 
 impl Credentials {
-    pub(crate) fn load(
-        auth: &Auth,
-        files: &Files,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self, Problem> {
+    pub(crate) fn load(auth: &Auth, warnings: &mut Vec<String>) -> Result<Self, Problem> {
         let issuers: Vec<_> =
             auth.jwt.iter().map(|issuer| (issuer.clone(), Arc::<KeyRing>::default())).collect();
         for (issuer, ring) in &issuers {
-            warnings.extend(read_local_keys(issuer, ring, files)?);
+            warnings.extend(read_local_keys(issuer, ring)?);
         }
         Ok(Self {
             issuers,
@@ -67,8 +63,8 @@ impl Credentials {
         })
     }
 
-    pub(crate) fn refresh_files(&self, files: &Files) -> impl Iterator<Item = Result<(), Problem>> {
-        self.issuers.iter().map(|(issuer, ring)| read_local_keys(issuer, ring, files).map(drop))
+    pub(crate) fn refresh_files(&self) -> impl Iterator<Item = Result<(), Problem>> {
+        self.issuers.iter().map(|(issuer, ring)| read_local_keys(issuer, ring).map(drop))
     }
 }
 
@@ -219,11 +215,7 @@ impl Weighter<u64, Arc<Verified>> for BySize {
 }
 
 /// Returns a line for each key that was skipped.
-fn read_local_keys(
-    issuer: &Located<Issuer>,
-    ring: &KeyRing,
-    files: &Files,
-) -> Result<Vec<String>, Problem> {
+fn read_local_keys(issuer: &Located<Issuer>, ring: &KeyRing) -> Result<Vec<String>, Problem> {
     let only = |key| KeySet { keys: vec![key], skipped: Vec::new() };
     let (name, set) = match issuer.keys() {
         KeySource::Secret(secret) => {
@@ -234,10 +226,10 @@ fn read_local_keys(
         }
         KeySource::KeyFile(path) => (
             path.display().to_string(),
-            SigningKey::from_pem(&files.read(path)?).map(only).map_err(str::to_owned),
+            SigningKey::from_pem(&path.read()?).map(only).map_err(str::to_owned),
         ),
         KeySource::JwksFile(path) => {
-            (path.display().to_string(), KeySet::parse(files.read(path)?.as_bytes(), Origin::File))
+            (path.display().to_string(), KeySet::parse(path.read()?.as_bytes(), Origin::File))
         }
         KeySource::JwksUrl(_) | KeySource::Discovery(_) => return Ok(Vec::new()),
     };

@@ -1,6 +1,7 @@
 //! Where a reply's bytes come from.
 
 use std::{
+    collections::VecDeque,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -22,6 +23,8 @@ const PIECES_A_SECOND: u64 = 20;
 
 pub(crate) enum Content {
     Whole(Bytes),
+    /// All of it, in pieces that are too large to be worth joining. None is empty.
+    Pieces(VecDeque<Bytes>),
     Streamed(Download, Option<Box<Recording>>),
     Trickled(Box<Trickle>),
     /// A stream that the gateway makes or copies.
@@ -64,6 +67,7 @@ impl Content {
             Self::Whole(body) => {
                 Poll::Ready((!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))))
             }
+            Self::Pieces(pieces) => Poll::Ready(pieces.pop_front().map(Frame::data).map(Ok)),
             Self::Trickled(trickle) => trickle.poll_frame(cx),
             Self::Made(body) => body.as_mut().poll_frame(cx),
             Self::Streamed(download, recording) => {
@@ -79,6 +83,7 @@ impl Content {
     pub(crate) fn is_end_stream(&self) -> bool {
         match self {
             Self::Whole(body) => body.is_empty(),
+            Self::Pieces(pieces) => pieces.is_empty(),
             Self::Streamed(download, _) => download.is_end_stream(),
             Self::Made(body) => body.is_end_stream(),
             Self::Trickled(trickle) => trickle.waiting.is_empty() && trickle.source.is_end_stream(),
@@ -89,6 +94,9 @@ impl Content {
     pub(crate) fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(body) => SizeHint::with_exact(body.len() as u64),
+            Self::Pieces(pieces) => {
+                SizeHint::with_exact(pieces.iter().map(|piece| piece.len() as u64).sum())
+            }
             Self::Streamed(download, _) => download.size_hint(),
             Self::Made(body) => body.size_hint(),
             Self::Trickled(trickle) => trickle.source.size_hint(),

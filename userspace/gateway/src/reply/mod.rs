@@ -20,7 +20,7 @@ use crate::{
     admission,
     listen::Tunnel,
     request::Exchange,
-    site::ResolvedRoute,
+    route::ResolvedRoute,
     upstream::{BodyError, Download},
 };
 
@@ -68,9 +68,9 @@ pub(crate) async fn conclude(
         });
     }
     if exchange.method == Method::HEAD
-        && let Content::Whole(body) = response.body_mut()
+        && let body @ (Content::Whole(_) | Content::Pieces(_)) = response.body_mut()
     {
-        let length = std::mem::take(body).len();
+        let length = std::mem::replace(body, Content::Whole(Bytes::new())).size_hint().lower();
         response.headers_mut().insert(http::header::CONTENT_LENGTH, length.into());
     }
     if response.body().is_end_stream() && exchange.bill.needs_closing(&exchange) {

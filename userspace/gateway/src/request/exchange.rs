@@ -17,7 +17,7 @@ use crate::{
     observe::{self, Notes},
     refusal::{Code, Refusal},
     reply::Content,
-    site::ResolvedRoute,
+    route::ResolvedRoute,
     terms::LocalTerms,
     worker::Worker,
 };

@@ -13,7 +13,7 @@ use crate::{
     admission,
     refusal::{Code, Refusal},
     reply::{self, Content, LastGood},
-    site::ResolvedRoute,
+    route::ResolvedRoute,
     upstream::{self, Failure, Manner, Upload, Upstream},
 };
 

@@ -53,7 +53,10 @@ impl RequestId {
     }
 
     pub(crate) fn header(&self) -> Option<HeaderValue> {
-        HeaderValue::from_bytes(&self.0[TRACE_ID]).ok()
+        let mut header = HeaderValue::from_bytes(&self.0[TRACE_ID]).ok()?;
+        // It never repeats, so it would only push other headers out of HTTP/2's table.
+        header.set_sensitive(true);
+        Some(header)
     }
 
     pub(crate) fn new_trace(&self) -> &[u8] {

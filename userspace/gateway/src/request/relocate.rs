@@ -8,8 +8,8 @@ use super::{Exchange, headers::FORWARDED_PROTO, normalise::with_path};
 use crate::{
     refusal::{Code, Refusal},
     reply::Content,
+    route::ResolvedRoute,
     routing::{self, Found},
-    site::ResolvedRoute,
 };
 
 const NOT_IN_A_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -27,8 +27,7 @@ pub(super) fn rewrite(
     head: &mut Parts,
 ) -> Result<(), Refusal> {
     if let Some(new) = &rewrite.path {
-        head.uri =
-            with_path(&head.uri, new_path(new, &route.settings.matches.path, head.uri.path()))?;
+        head.uri = with_path(&head.uri, new_path(new, &route.path, head.uri.path()))?;
     }
     if let Some(host) = &rewrite.host {
         head.headers.insert(header::HOST, host.clone());
@@ -43,7 +42,7 @@ pub(super) fn redirect(
     head: &Parts,
 ) -> Result<Response<Content>, Refusal> {
     let path = match &redirect.path {
-        Some(new) => new_path(new, &route.settings.matches.path, head.uri.path()),
+        Some(new) => new_path(new, &route.path, head.uri.path()),
         None => head.uri.path().to_owned(),
     };
     let sent =

@@ -14,7 +14,7 @@ pub use self::logged::{Routed, Routes};
 pub(crate) use self::path::normal_path;
 use self::{
     path::Segments,
-    tree::{Node, Search},
+    tree::{Search, Tree},
 };
 use crate::refusal::{Code, Refusal};
 
@@ -42,9 +42,9 @@ struct Hosts {
 
 #[derive(Default)]
 struct Trees {
-    strict: Node,
+    strict: Tree,
     /// Blind to case and to a final slash, as many servers are.
-    lenient: Node,
+    lenient: Tree,
 }
 
 impl Router {
@@ -58,14 +58,14 @@ impl Router {
         for (route, rule) in by_precedence {
             let hosts = &mut schemes[rule.scheme.map_or(2, |scheme| scheme as usize)];
             if rule.hosts.is_empty() {
-                hosts.any.add(&rule.path, route);
+                hosts.any.add(rule, route);
             }
             for host in &rule.hosts {
                 hosts
                     .named
                     .entry(host.trim_start_matches('*').to_owned())
                     .or_default()
-                    .add(&rule.path, route);
+                    .add(rule, route);
             }
         }
         let has_quirks = matches.iter().any(|Match { path, .. }| {
@@ -88,7 +88,7 @@ impl Router {
     ) -> Result<Found, Refusal> {
         let path = head.uri.path();
         let accepts = |route: usize| accepts(&self.matches[route], method, head);
-        let look_up = |tree: fn(&Trees) -> &Node, segments: &Segments, preferred| {
+        let look_up = |tree: fn(&Trees) -> &Tree, segments: &Segments, preferred| {
             let search = Search { segments, accepts: &accepts, preferred };
             [&self.schemes[scheme as usize], &self.schemes[2]]
                 .into_iter()
@@ -127,9 +127,9 @@ impl Hosts {
 }
 
 impl Trees {
-    fn add(&mut self, pattern: &PathPattern, route: usize) {
-        self.strict.add(pattern, false, route);
-        self.lenient.add(pattern, true, route);
+    fn add(&mut self, rule: &Match, route: usize) {
+        self.strict.add(rule, false, route);
+        self.lenient.add(rule, true, route);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{percent_decode, percent_decode_str};
 use smallvec::SmallVec;
 
 /// Decoded.
@@ -30,7 +30,7 @@ enum Habit {
 /// RFC 3986, 6.2.2: unreserved characters decoded and dot segments removed. Nothing else changes.
 /// `None` if an escape is broken.
 pub(crate) fn normal_path(path: &str) -> Option<Cow<'_, str>> {
-    if !path.contains('%') && !path.as_bytes().windows(2).any(|pair| pair == b"/.") {
+    if !has_pair(path, |before, byte| (byte == b'%') | (before == b'/') & (byte == b'.')) {
         return Some(path.into());
     }
     let mut pieces = path.split('%');
@@ -54,13 +54,26 @@ pub(super) fn decode(segment: &str) -> Cow<'_, [u8]> {
     percent_decode_str(segment).into()
 }
 
+#[inline]
 pub(super) fn segments(path: &str) -> Segments<'_> {
-    path.split('/').skip(1).map(decode).collect()
+    let pieces = path.as_bytes().split(|&byte| byte == b'/').skip(1);
+    pieces.map(|piece| percent_decode(piece).into()).collect()
 }
 
 pub(super) fn has_one_reading(path: &str) -> bool {
-    let is_odd = |byte: u8| byte.is_ascii_uppercase() || matches!(byte, b'%' | b';' | b'\\');
-    path == "/" || !path.ends_with('/') && !path.bytes().any(is_odd) && !path.contains("//")
+    let is_odd = |before: u8, byte: u8| {
+        byte.is_ascii_uppercase()
+            | matches!(byte, b'%' | b';' | b'\\')
+            | (before == b'/') & (byte == b'/')
+    };
+    path == "/" || !path.ends_with('/') && !has_pair(path, is_odd)
+}
+
+/// Tries each byte with the one before it. With no early exit, this looks at many at once.
+fn has_pair(path: &str, test: impl Fn(u8, u8) -> bool) -> bool {
+    let [first, rest @ ..] = path.as_bytes() else { return false };
+    let pairs = path.bytes().zip(rest);
+    pairs.fold(test(0, *first), |so_far, (before, &byte)| so_far | test(before, byte))
 }
 
 /// One for each set of habits that could change this path.
@@ -95,7 +108,7 @@ fn read(path: &str, has: impl Fn(Habit) -> bool) -> Reading {
     kept.pop_if(|last| last.is_empty());
     let decoded = |piece: &[u8]| match has(Habit::DecodeFirst) {
         true => piece.to_vec(),
-        false => percent_encoding::percent_decode(piece).collect(),
+        false => percent_decode(piece).collect(),
     };
     Reading { segments: kept.into_iter().map(|piece| decoded(piece).into()).collect(), climbs }
 }

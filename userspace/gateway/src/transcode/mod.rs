@@ -33,7 +33,7 @@ use crate::{
     refusal::{Code, Refusal},
     reply::Content,
     request::{Exchange, forward},
-    site::ResolvedRoute,
+    route::ResolvedRoute,
     upstream::{Failure, Upload, Upstream},
 };
 
@@ -108,7 +108,7 @@ impl<'a> Call<'a> {
         let wants_events = accepted.any(|kinds| kinds.contains("text/event-stream"));
         let matched = head.uri.clone();
         forward::prepare_own(exchange, route, &mut head)?;
-        let pattern = &route.settings.matches.path;
+        let pattern = &route.path;
         let (method, bound) =
             bindings.find(&head.method, pattern, matched.path(), head.uri.path())?;
         let body = forward::whole_body(exchange, route, &mut upload).await?;

@@ -36,11 +36,14 @@ impl Download {
     }
 
     /// The whole body and its trailers.
-    pub(crate) async fn read_whole(self) -> Result<(Bytes, HeaderMap), Refusal> {
+    pub(crate) async fn read_whole(mut self) -> Result<(Bytes, HeaderMap), Refusal> {
         let too_large =
             || Code::UpstreamFailed.because("The service's reply is larger than 16 MiB.");
         if self.size_hint().lower() > Self::LARGEST_WHOLE as u64 {
             return Err(too_large());
+        }
+        if let Some(Link::Http1(connection)) = &mut self.lease.link {
+            connection.gather();
         }
         match Limited::new(self, Self::LARGEST_WHOLE).collect().await {
             Ok(whole) => {

@@ -53,6 +53,11 @@ impl Http1 {
         Poll::Ready(ready!(self.reader.poll_frame(cx, &mut self.transport)).transpose())
     }
 
+    /// Makes a body of a stated length come in one piece.
+    pub(super) fn gather(&mut self) {
+        self.reader.gathers = true;
+    }
+
     pub(super) fn is_end_stream(&self) -> bool {
         self.reader.remaining() == Some(0)
     }

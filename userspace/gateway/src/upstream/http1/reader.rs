@@ -16,6 +16,7 @@ use tokio::io::AsyncReadExt;
 use super::{BodyError, Transport};
 use crate::transport::BUFFER_BYTES;
 
+const BROKE_OFF: &str = "the connection closed within the reply";
 const MOST_HEADERS: usize = 256;
 const SMALL_READ: usize = 4096;
 /// Room for the headers that the gateway adds to most replies.
@@ -28,6 +29,8 @@ pub(super) struct Reader {
     read_size: usize,
     place: Place,
     keeps_alive: bool,
+    /// Whether a body of a stated length is to come in one piece, so that it need not be joined.
+    pub(super) gathers: bool,
     pub(super) spare_headers: HeaderMap,
 }
 
@@ -49,7 +52,7 @@ enum Place {
 
 impl Reader {
     pub(super) fn start(&mut self, is_bodiless: bool) {
-        self.place = Place::Head { is_bodiless };
+        (self.place, self.gathers) = (Place::Head { is_bodiless }, false);
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {
@@ -94,6 +97,13 @@ impl Reader {
         cx: &mut Context<'_>,
         transport: &mut Transport,
     ) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
+        if self.missing() > 0 {
+            if !ready!(self.poll_more(cx, transport))? {
+                return Poll::Ready(Err(BROKE_OFF.into()));
+            }
+            // An empty piece shows that the upstream has not fallen silent.
+            return Poll::Ready(Ok(Some(Frame::data(Bytes::new()))));
+        }
         loop {
             match self.take_frame()? {
                 frame if frame.is_some() || self.place == Place::End => {
@@ -101,8 +111,18 @@ impl Reader {
                 }
                 _ if ready!(self.poll_more(cx, transport))? => {}
                 _ if self.place == Place::BodyUntilClose => self.place = Place::End,
-                _ => return Poll::Ready(Err("the connection closed within the reply".into())),
+                _ => return Poll::Ready(Err(BROKE_OFF.into())),
             }
+        }
+    }
+
+    /// What a body that is being gathered still lacks.
+    fn missing(&self) -> usize {
+        match self.place {
+            Place::Body(length) if self.gathers => {
+                (length as usize).saturating_sub(self.unread.len())
+            }
+            _ => 0,
         }
     }
 
@@ -112,16 +132,25 @@ impl Reader {
         cx: &mut Context<'_>,
         transport: &mut Transport,
     ) -> Poll<Result<bool, BodyError>> {
-        if self.unread.len() >= BUFFER_BYTES {
-            return Poll::Ready(Err("the reply's head or trailers are larger than 256 KiB".into()));
-        }
         let size = match self.place {
+            Place::Body(_) if self.gathers => self.missing(),
             Place::Body(left) => left.min(BUFFER_BYTES as u64) as usize,
-            _ => self.read_size,
+            _ if self.unread.len() < BUFFER_BYTES => self.read_size.max(SMALL_READ),
+            _ => {
+                return Poll::Ready(Err(
+                    "the reply's head or trailers are larger than 256 KiB".into()
+                ));
+            }
         };
         self.read_size = size.max(self.read_size).max(SMALL_READ);
-        self.unread.reserve(size.max(SMALL_READ));
-        let read = ready!(pin!(transport.read_buf(&mut self.unread)).poll(cx))?;
+        self.unread.reserve(size);
+        let Poll::Ready(read) = pin!(transport.read_buf(&mut self.unread)).poll(cx)? else {
+            // Given back, a large buffer serves the next reply while it is still in the caches.
+            if size > SMALL_READ && self.unread.is_empty() {
+                self.unread = BytesMut::new();
+            }
+            return Poll::Pending;
+        };
         if read >= self.read_size {
             self.read_size = (2 * self.read_size).min(BUFFER_BYTES);
         }
