@@ -7,6 +7,17 @@ use anyhow::Result;
 use super::{Contender, Door, free_address};
 use crate::bench::Bench;
 
+pub(super) const SAME_HEADERS: &str = "
+    option forwardfor
+    unique-id-format %[uuid]
+    unique-id-header X-Request-Id
+    http-request set-header X-Correlation-ID %ID
+    http-request set-header X-Forwarded-Proto http
+    http-request set-header X-Forwarded-Host %[req.hdr(host)]
+    http-request add-header Via '1.1 haproxy'
+    http-request set-header traceparent 00-%ID-00f067aa0ba902b7-00
+    http-response set-header X-Request-Id %ID";
+
 impl Bench {
     /// `rules` go at the end of its one `listen` section, and may start further sections.
     pub(crate) fn haproxy(&self, name: &str, door: Door, rules: &str) -> Result<Contender> {

@@ -73,6 +73,16 @@ impl Bench {
         ])
     }
 
+    /// Those, and the peers again, told to add the headers that edge-limiter always adds.
+    pub(crate) fn plain_proxies_and_alike(&self, door: Door) -> Result<Vec<Contender>> {
+        let directives = Nginx { location: nginx::SAME_HEADERS, ..Nginx::default() };
+        let alike = [
+            self.nginx("nginx, adding the same headers", door, directives)?,
+            self.haproxy("HAProxy, adding the same headers", door, haproxy::SAME_HEADERS)?,
+        ];
+        Ok(self.plain_proxies(door)?.into_iter().chain(alike).collect())
+    }
+
     pub(crate) fn redis(&self) -> Result<Redis> {
         self.on_proxy_cores(Redis::start)
     }

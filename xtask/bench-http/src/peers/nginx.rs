@@ -18,6 +18,16 @@ pub(crate) struct Nginx<'a> {
 const PROXY: &str =
     "proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection '';";
 
+pub(super) const SAME_HEADERS: &str = "
+    add_header X-Request-Id $request_id;
+    proxy_set_header X-Request-Id $request_id;
+    proxy_set_header X-Correlation-ID $request_id;
+    proxy_set_header X-Forwarded-For $remote_addr;
+    proxy_set_header X-Forwarded-Proto $scheme;
+    proxy_set_header X-Forwarded-Host $http_host;
+    proxy_set_header Via '1.1 nginx';
+    proxy_set_header traceparent 00-$request_id-00f067aa0ba902b7-00;";
+
 /// A small file leaves with its head.
 const FILES: &str = "sendfile off; output_buffers 1 1m;";
 

@@ -45,7 +45,8 @@ pub(super) fn handshakes(bench: &Bench) -> Result<()> {
 }
 
 pub(super) fn http2(bench: &Bench) -> Result<()> {
-    let contenders = bench.plain_proxies(Door { tls: true, http2: true, ..bench.door() })?;
+    let contenders =
+        bench.plain_proxies_and_alike(Door { tls: true, http2: true, ..bench.door() })?;
     let load = |contender: &Contender, length| {
         bench.h2load(&[&format!("https://{}/orders/1042", contender.address)], length)
     };

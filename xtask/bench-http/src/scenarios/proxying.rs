@@ -8,17 +8,6 @@ use crate::{
     peers::{Contender, Door, Nginx},
 };
 
-/// What edge-limiter always adds, and the peers do not unless they are told to.
-const OUR_HEADERS: &str = "
-    add_header X-Request-Id $request_id;
-    proxy_set_header X-Request-Id $request_id;
-    proxy_set_header X-Correlation-ID $request_id;
-    proxy_set_header X-Forwarded-For $remote_addr;
-    proxy_set_header X-Forwarded-Proto $scheme;
-    proxy_set_header X-Forwarded-Host $http_host;
-    proxy_set_header Via '1.1 nginx';
-    proxy_set_header traceparent 00-$request_id-00f067aa0ba902b7-00;";
-
 fn compare(bench: &Bench, title: &str, contenders: &[Contender], wrk: Wrk<'_>) -> Result<()> {
     bench
         .compare(title, contenders, |contender, length| wrk.run(bench, contender, length))
@@ -26,9 +15,7 @@ fn compare(bench: &Bench, title: &str, contenders: &[Contender], wrk: Wrk<'_>) -
 }
 
 pub(super) fn plain(bench: &Bench) -> Result<()> {
-    let mut contenders = Vec::from(bench.plain_proxies(bench.door())?);
-    let like_ours = Nginx { location: OUR_HEADERS, ..Nginx::default() };
-    contenders.push(bench.nginx("nginx, adding the same headers", bench.door(), like_ours)?);
+    let contenders = bench.plain_proxies_and_alike(bench.door())?;
     compare(bench, "Plain proxying", &contenders, Wrk::default())
 }
 
