@@ -135,6 +135,13 @@ impl Digest {
         Self::from(u128::from_be_bytes(std::array::from_fn(|index| hash[index])))
     }
 
+    pub fn to_hex(self) -> [u8; 32] {
+        let mut text = [0; 32];
+        // The lengths match, which is all that can fail.
+        let _ = hex::encode_to_slice(self.to_bytes(), &mut text);
+        text
+    }
+
     pub fn to_bytes(self) -> [u8; 16] {
         u128::from(self).to_be_bytes()
     }

@@ -105,11 +105,8 @@ impl Fleet {
             .filter(|(_, (_, part))| part.lease.is_none());
         let questions = unleased.map(|(index, (charge, part))| {
             let numbers = if charge.counter.family == Family::Slots { slot_id } else { &[] };
-            (
-                index,
-                self.link.slot(charge.subject.home),
-                Line { numbers, ..Line::of(charge, part.terms) },
-            )
+            let line = Line { numbers, ..charge.line(part.terms) };
+            (index, self.link.slot(line.home), line)
         });
         let mut questions: SmallVec<[Question; 3]> = questions.collect();
         if questions.iter().any(|question| question.1 != questions[0].1) {

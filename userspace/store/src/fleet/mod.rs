@@ -127,7 +127,7 @@ impl Fleet {
         let requests = changed.filter_map(|(charge, change)| {
             let terms = Terms::of(charge.rule, now);
             let cost = charge.with_tab(|tab| tab.adjust(terms, change, receipt.at, uptime));
-            let line = Line { cost, ..Line::of(charge, terms.undated()) };
+            let line = Line { cost, ..charge.line(terms.undated()) };
             (cost != 0).then(|| self.link.request(Operation::Adjust, [line]).charged_at(receipt.at))
         });
         let requests: Vec<_> = requests.collect();

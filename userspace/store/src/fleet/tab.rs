@@ -13,13 +13,15 @@ use tokio::sync::Notify;
 use super::stand_in::Alone;
 use crate::{
     Account, Charge,
-    redis::{Answer, Terms},
+    memory::{SHARED_LABEL, shared_key},
+    redis::{Answer, Line, Terms},
 };
 
 /// How long Redis's word is acted on, so that another node's grant or refund shows this soon.
 const TRUSTED_FOR: Micros = Micros::SECOND;
 
-/// One shard's tabs. Redis has the counts, so a key that finds no room only goes without a lease.
+/// One shard's tabs. Redis has the counts, so a verified key that finds no room only goes
+/// without a lease.
 pub(crate) struct Tabs {
     tabs: HashMap<Digest, Tab>,
     max_keys: usize,
@@ -76,6 +78,10 @@ impl Tabs {
         self.tabs.get_mut(&charge.subject.digest).unwrap_or(&mut self.spare)
     }
 
+    fn has_room_for_unverified(&self, digest: Digest) -> bool {
+        self.tabs.len() < self.max_keys / 2 || self.tabs.contains_key(&digest)
+    }
+
     pub(super) fn get(&mut self, digest: Digest) -> Option<&mut Tab> {
         self.tabs.get_mut(&digest)
     }
@@ -106,6 +112,16 @@ impl Tabs {
 impl Charge<'_> {
     pub(super) fn with_tab<R>(&self, work: impl FnOnce(&mut Tab) -> R) -> R {
         work(self.counter.tabs.lock(self.subject.digest).of(self))
+    }
+
+    /// Keys that anyone can mint share a count once they find no room here, so they cannot fill Redis.
+    pub(super) fn line(&self, terms: Terms) -> Line<'_> {
+        let (line, digest) = (Line::of(self, terms), self.subject.digest);
+        if self.subject.verified || self.counter.tabs.lock(digest).has_room_for_unverified(digest) {
+            return line;
+        }
+        let shared = shared_key(self.subject);
+        Line { home: shared, digest: shared, label: SHARED_LABEL, plan: "", ..line }
     }
 }
 

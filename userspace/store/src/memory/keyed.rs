@@ -11,6 +11,8 @@ use edge_limiter_limits::{
 
 use super::shard_of;
 
+/// The label of a [`shared_key`].
+pub(crate) const SHARED_LABEL: &str = "others";
 const FEWEST_PLACES: usize = 4;
 
 /// Open addressing with linear probing. It is between half and seven tenths full as it grows.
@@ -104,8 +106,7 @@ impl<T: Idle> Keyed<T> {
     #[cold]
     fn place_for_newcomer(&mut self, subject: &Subject) -> (Digest, usize) {
         let room = if subject.verified { self.max_keys } else { self.max_keys / 2 };
-        let shared = Digest([shard_of(subject.digest) as u64, u64::from(subject.verified) << 1]);
-        let key = if self.len < room { subject.digest } else { shared };
+        let key = if self.len < room { subject.digest } else { shared_key(subject) };
         (key, self.find_or_make_room(key))
     }
 
@@ -155,6 +156,11 @@ impl<T: Idle> Keyed<T> {
             self.places[index] = place;
         }
     }
+}
+
+/// What a newcomer that finds no room is counted under.
+pub(crate) fn shared_key(subject: &Subject) -> Digest {
+    Digest([shard_of(subject.digest) as u64, u64::from(subject.verified) << 1])
 }
 
 #[inline]

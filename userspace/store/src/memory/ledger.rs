@@ -2,7 +2,7 @@
 
 use edge_limiter_limits::{Digest, Moment, Rule, meter::Usage};
 
-use super::keyed::{Keyed, Place};
+use super::keyed::{Keyed, Place, SHARED_LABEL, shared_key};
 use crate::{Charge, rows::Rows};
 
 pub(crate) struct Ledger {
@@ -62,12 +62,13 @@ impl Ledger {
 
     /// Corrects the period that the charge was made in.
     pub(super) fn adjust(&mut self, charge: &Charge, change: i64, charged_at: Moment) {
-        let key = charge.subject.digest;
         let holds_charge = |place: &&mut Place<Usage>| place.state.period().contains(charged_at);
-        let current = self.current.get_mut(key).filter(holds_charge);
-        if let Some(place) = current.or(self.previous.get_mut(key).filter(holds_charge)) {
-            place.state.adjust(change);
-            self.unsaved.note(key, place, charge);
+        for key in [charge.subject.digest, shared_key(charge.subject)] {
+            let current = self.current.get_mut(key).filter(holds_charge);
+            if let Some(place) = current.or(self.previous.get_mut(key).filter(holds_charge)) {
+                place.state.adjust(change);
+                return self.unsaved.note(key, place, charge);
+            }
         }
     }
 
@@ -115,7 +116,7 @@ impl Unsaved {
             place.note = self.offsets.len() as u32;
             self.offsets.push(self.rows.bytes().len());
             let (home, label) =
-                if is_own { (subject.home, &*subject.label) } else { (key, "others") };
+                if is_own { (subject.home, &*subject.label) } else { (key, SHARED_LABEL) };
             self.rows.push([key, home], place.state, label, plan);
         }
     }

@@ -72,7 +72,7 @@ impl Link {
 
     /// The hash slot of the keys of everything that has this home.
     pub(crate) fn slot(&self, home: Digest) -> u16 {
-        if self.directory().is_cluster() { self.directory().slot(&hex(home)) } else { 0 }
+        if self.directory().is_cluster() { self.directory().slot(&home.to_hex()) } else { 0 }
     }
 
     /// The braces put an org's keys in one hash slot. A subject that is its own home is named once.
@@ -84,8 +84,9 @@ impl Link {
         (home, digest): Holder,
     ) {
         let (prefix, family) = (self.0.node.prefix.as_bytes(), family.name().as_bytes());
-        let within: &[u8] = if digest == home { b"" } else { &hex(digest) };
-        for part in [prefix, b":{", &hex(home), b"}:", family, b":", limit.as_bytes(), b":", within]
+        let within: &[u8] = if digest == home { b"" } else { &digest.to_hex() };
+        for part in
+            [prefix, b":{", &home.to_hex(), b"}:", family, b":", limit.as_bytes(), b":", within]
         {
             key.extend_from_slice(part);
         }
@@ -254,11 +255,4 @@ impl Link {
             });
         lanes[index].push(job, self);
     }
-}
-
-fn hex(digest: Digest) -> [u8; 32] {
-    let mut text = [0; 32];
-    // The lengths match, which is all that can fail.
-    let _ = hex::encode_to_slice(digest.to_bytes(), &mut text);
-    text
 }

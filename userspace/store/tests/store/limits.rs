@@ -245,6 +245,24 @@ async fn a_full_table_forgets_no_debt_and_keeps_room_for_verified_callers() {
 }
 
 #[tokio::test]
+async fn minted_keys_fill_neither_store_and_their_shared_count_is_corrected() {
+    let redis = Redis::start().unwrap();
+    for options in [None, Some(single(&redis))] {
+        let node = Node::in_folder(tempfile::tempdir().unwrap(), options, virtual_clock(), 128);
+        let meter = node.meter("tokens", quota(1000, Every::Day));
+        let minted = |index: u32| meter.of(Subject::new(&Key::Ip, &index.to_string()));
+        for index in 0..1000 {
+            let decision = minted(index).spend(10).await;
+            minted(index).adjust(&decision, -7).await;
+        }
+        let rows = node.store.usage("tokens", Whose::All, None).await.unwrap();
+        let shared = rows.iter().filter(|row| &*row.account.label == "others").count();
+        assert_eq!((rows.len(), shared), (128, 64));
+        assert_eq!(rows.iter().map(|row| row.usage.used).sum::<u64>(), 3000);
+    }
+}
+
+#[tokio::test]
 async fn idle_keys_are_freed_and_others_are_not() {
     in_both_stores(async |node| {
         for (index, rule) in ALGORITHMS

@@ -1,4 +1,4 @@
--- Carries out any request, through the meters.
+-- Ends `load_meters`, which returns a function that carries out any request.
 local OPERATIONS = { nil, nil, nil, 'adjust', 'grant', 'reset', 'restore', 'hand_over', 'renew', 'release' }
 
 -- The tables are used again for each request, since making one costs as much as a command.

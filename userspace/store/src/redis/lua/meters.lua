@@ -1,3 +1,5 @@
+-- From here to answer.lua is the body of `load_meters`, which `request.rs` wraps around it.
+
 -- By the number of their kind. Each has
 --   check(c)               loads the state into the charge, and says whether the cost fits;
 --   commit(c, admitted)    returns limit, used, ready_at and reset_at;

@@ -1,7 +1,5 @@
 -- The short way for the commonest decision: every cost fits, no lease is out, and no quota starts a
 -- period. Each line is read on the way down and written on the way back, once all have fitted.
-local TALLY_BYTES, PERIOD_BYTES, IN_BRIEF = 32, 56, 3
-local second = floor(now / 1000000)
 -- The limit, used and reset_at of each line.
 local figures = {}
 

@@ -12,6 +12,7 @@ local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, strin
 
 local TOKEN, LEAKY, FIXED, SLIDING, LOG, QUOTA, SLOTS = 1, 2, 3, 4, 5, 6, 7
 local LINE, TALLY, PERIOD = '<BBddddI4c0I4c0I4c0', '<dddd', '<ddddddd'
+local TALLY_BYTES, PERIOD_BYTES = 32, 56
 
 local now = tonumber(ARGV[1])
 -- Keys expire by Redis's clock, which virtual time must not lose a race to.
@@ -20,9 +21,10 @@ if now == 0 then
   local time = call('TIME')
   now, grace = time[1] * 1000000 + time[2], 0
 end
+local second = floor(now / 1000000)
 
 local DECIDE, PEEK, LEASE = 1, 2, 3
-local DONE, STALE = pack('<Bd', 1, now), pack('<Bd', 2, now)
+local DONE, STALE, IN_BRIEF = pack('<Bd', 1, now), pack('<Bd', 2, now), 3
 
 local function time_to_live(expires)
   return format('%d', (expires > now and ceil((expires - now) / 1000) or 0) + 1 + grace)

@@ -57,7 +57,7 @@ do
 
   local function load(c)
     load_latest(c)
-    local u, changed = c.latest, floor(now / 1000000)
+    local u, changed = c.latest, second
     -- A lease is closed without naming a period, perhaps long after its own.
     local is_dated = c.b > 0
     if not u or is_dated and (u.changed < c.a or u.ends <= changed) then
