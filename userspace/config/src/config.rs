@@ -142,7 +142,11 @@ impl Config {
     fn named_files(&mut self) -> impl Iterator<Item = &mut Located<PathBuf>> {
         let tls = self.listeners.iter_mut().filter_map(|listener| listener.value.tls.as_mut());
         let listeners = tls.flat_map(|Located { value: tls, .. }| {
-            tls.certificates.iter_mut().flat_map(Certificate::files).chain(&mut tls.client_ca)
+            tls.certificates
+                .iter_mut()
+                .flat_map(Certificate::files)
+                .chain(&mut tls.client_ca)
+                .chain(&mut tls.client_crl)
         });
         let upstreams = self.upstreams.values_mut().flat_map(|upstream| {
             upstream

@@ -49,6 +49,8 @@ pub struct Tls {
     pub certificates: Vec<Certificate>,
     /// Asks clients for a certificate from these authorities.
     pub client_ca: Option<Located<PathBuf>>,
+    /// Their lists of revoked certificates.
+    pub client_crl: Option<Located<PathBuf>>,
     #[serde(default)]
     pub client_auth: ClientAuth,
 }

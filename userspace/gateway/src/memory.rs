@@ -14,10 +14,15 @@ pub(crate) fn in_use() -> u64 {
 pub(crate) fn available() -> u64 {
     let host = rustix::system::sysinfo();
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
-    let limits = Path::new(own).ancestors().filter_map(|group| {
-        let file = format!("/sys/fs/cgroup{}/memory.max", group.display());
-        fs::read_to_string(file).ok()?.trim().parse::<u64>().ok()
+    // Version 2, and version 1.
+    let versions = [("::", "", "memory.max"), (":memory:", "/memory", "memory.limit_in_bytes")];
+    let limits = versions.into_iter().flat_map(|(marker, mount, name)| {
+        let own =
+            groups.lines().find_map(|line| line.split_once(marker)).map_or("/", |(_, own)| own);
+        Path::new(own).ancestors().filter_map(move |group| {
+            let file = format!("/sys/fs/cgroup{mount}{}/{name}", group.display());
+            fs::read_to_string(file).ok()?.trim().parse::<u64>().ok()
+        })
     });
     limits.fold(host.totalram * u64::from(host.mem_unit), u64::min)
 }

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use edge_limiter_limits::{Limit, Numbers};
+use edge_limiter_limits::{Limit, Numbers, Rule};
 use edge_limiter_store::{Counter, Store};
 
 use crate::{Error, Org, admission::Holding, site::Site, stats::LimitTally};
@@ -58,6 +58,16 @@ impl ActiveLimit {
     pub(crate) fn numbers(&self, plan: Option<usize>, org: Option<&Org>) -> Numbers {
         let usual = plan.map_or(self.limit.numbers, |plan| self.by_plan[plan]);
         self.own_terms(org).map_or(usual, |org| org.numbers(&self.limit.name, usual))
+    }
+
+    /// `None` if the numbers leave it unlimited.
+    pub(crate) fn rule<'a>(&'a self, numbers: &Numbers, org: Option<&'a Org>) -> Option<Rule<'a>> {
+        let org = self.own_terms(org);
+        self.limit.rule(
+            numbers,
+            org.and_then(|org| org.zone.as_ref()),
+            org.and_then(|org| org.billing_day),
+        )
     }
 
     /// Whether a plan has any say in it, and so any advice to give.

@@ -8,7 +8,7 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig, SignatureScheme,
     client::ResolvesClientCert,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::CertifiedKey,
 };
@@ -49,9 +49,14 @@ impl Loader {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
                 let builder = WebPkiClientVerifier::builder_with_provider(
-                    self.authorities(path)?.into(),
+                    authorities(path)?.into(),
                     provider(),
                 );
+                let revoked = tls.client_crl.as_ref().map(revocation_lists).transpose()?;
+                // An authority that has revoked nothing needs no list.
+                let builder = builder
+                    .with_crls(revoked.unwrap_or_default())
+                    .allow_unknown_revocation_status();
                 let optional = tls.client_auth == ClientAuth::Optional;
                 let builder = if optional { builder.allow_unauthenticated() } else { builder };
                 builder.build().map_err(|error| path.problem(error.to_string()))?
@@ -84,7 +89,7 @@ impl Loader {
             ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| name.problem(error.to_string()))?;
         let builder = match &upstream.ca_file {
-            Some(path) => builder.with_root_certificates(self.authorities(path)?),
+            Some(path) => builder.with_root_certificates(authorities(path)?),
             None => builder.with_platform_verifier().map_err(|error| {
                 name.problem(format!(
                     "upstream `{name}`: {error}; install ca-certificates, or set `ca_file`"
@@ -112,16 +117,6 @@ impl Loader {
         let pair = Arc::new(Pair { paths: paths.clone(), current: ArcSwap::from_pointee(loaded) });
         self.pairs.push(pair.clone());
         Ok(pair)
-    }
-
-    fn authorities(&self, path: &Located<PathBuf>) -> Result<RootCertStore, Problem> {
-        let mut roots = RootCertStore::empty();
-        for certificate in certificates(path, &path.read()?)? {
-            roots
-                .add(certificate)
-                .map_err(|error| path.problem(format!("{}: {error}", path.display())))?;
-        }
-        Ok(roots)
     }
 }
 
@@ -210,4 +205,25 @@ fn names_in(certificate: &CertificateDer) -> Option<Vec<String>> {
         _ => None,
     });
     Some(hosts.collect())
+}
+
+fn authorities(path: &Located<PathBuf>) -> Result<RootCertStore, Problem> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(path, &path.read()?)? {
+        roots
+            .add(certificate)
+            .map_err(|error| path.problem(format!("{}: {error}", path.display())))?;
+    }
+    Ok(roots)
+}
+
+fn revocation_lists(
+    path: &Located<PathBuf>,
+) -> Result<Vec<CertificateRevocationListDer<'static>>, Problem> {
+    let lists: Result<Vec<_>, _> =
+        CertificateRevocationListDer::pem_slice_iter(path.read()?.as_bytes()).collect();
+    lists
+        .ok()
+        .filter(|lists| !lists.is_empty())
+        .ok_or_else(|| path.problem(format!("{} has no revocation list in PEM", path.display())))
 }

@@ -203,3 +203,13 @@ fn spawn(name: String, work: impl AsyncFnOnce() + Send + 'static) -> Result<Join
     let thread = thread::Builder::new().name(name).spawn(run).map_err(Error::Worker)?;
     started.recv().map_or(Ok(thread), |error| Err(Error::Worker(error)))
 }
+
+/// Runs hyper's HTTP/2 tasks on the current thread.
+#[derive(Clone, Copy)]
+pub(crate) struct ThisThread;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
+}

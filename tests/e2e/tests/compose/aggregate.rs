@@ -193,6 +193,18 @@ fn large_and_small_parts_make_one_document_of_a_stated_length() -> Result<()> {
 }
 
 #[test]
+fn the_last_of_many_parts_fails_the_reply_while_the_others_hang() -> Result<()> {
+    let hanging = (0..40)
+        .map(|part| format!("p{part}: {{upstream: api, path: '/?hold=head', timeout: 1h}}, "));
+    let parts = hanging.collect::<String>() + "last: {upstream: api, path: '/?status=500'}";
+    let gateway = Gateway::start(&format!(
+        "upstreams: {{api: {{endpoints: $API, timeout: 1h}}}}\nroutes: {{all: {{aggregate: {{{parts}}}}}}}"
+    ))?;
+    assert!(gateway.client().get("/")?.error("message").contains("`last`"));
+    Ok(())
+}
+
+#[test]
 fn a_part_that_breaks_off_is_a_502() -> Result<()> {
     let gateway = Gateway::start(
         "routes: {all: {aggregate: {a: {upstream: api, path: '/?part=[1&header=content-length:9000&drop=body'}}}}",

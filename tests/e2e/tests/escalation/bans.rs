@@ -116,6 +116,14 @@ fn the_file_can_widen_who_is_banned() -> Result<()> {
 }
 
 #[test]
+fn raising_the_limit_of_a_user_with_no_org_lifts_its_ban() -> Result<()> {
+    let rig = Rig::new("bans: 10min, signed_in: ban")?;
+    rig.earn_ban(&rig.client(source(1)).bearer(&token(json!({"sub": "ada"}))), source(1))?;
+    rig.gateway.run("set rate --rate 1000/s --user ada")?;
+    gets_in(&rig, source(1))
+}
+
+#[test]
 fn without_the_kernel_tier_a_ban_is_kept_by_the_gateway() -> Result<()> {
     let rig = Rig::with(&format!("escalation: {{{QUICK}}}"))?;
     rig.earn_ban(&rig.client(source(1)), source(1))?;

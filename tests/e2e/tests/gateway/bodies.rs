@@ -200,3 +200,20 @@ fn a_broken_reply_is_passed_on_as_far_as_it_came_and_logged() -> Result<()> {
     assert!(reply.starts_with("HTTP/1.1 200") && !reply.ends_with("0\r\n\r\n"), "{reply}");
     gateway.wait_for_log("closed within the reply")
 }
+
+#[test]
+fn a_body_that_is_held_may_take_longer_than_a_stall_may() -> Result<()> {
+    let gateway = Gateway::start(
+        "listeners: [{address: '127.0.0.1:0', timeout: 2s}]\nroutes: {all: {upstream: api, idempotency: required}}",
+    )?;
+    let (call, mut upload) =
+        gateway.client().call("POST", "/").header("idempotency-key", "a").upload();
+    let reply = call.start()?;
+    for _ in 0..23 {
+        upload.write(vec![0; 10])?;
+        thread::sleep(Duration::from_millis(100));
+    }
+    drop(upload);
+    assert_eq!(reply.finish()?.status, 200);
+    Ok(())
+}

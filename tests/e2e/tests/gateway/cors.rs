@@ -96,3 +96,12 @@ fn a_preflight_finds_the_route_of_its_method_and_origins_match_exactly() -> Resu
     }
     Ok(())
 }
+
+#[test]
+fn without_cors_a_preflight_goes_to_the_route_for_options() -> Result<()> {
+    let gateway = Gateway::start("routes: {asking: {upstream: api, match: {methods: OPTIONS}}}")?;
+    let call = gateway.client().call("OPTIONS", "/").header("origin", "https://app.example.com");
+    assert_eq!(call.header("access-control-request-method", "PUT").send()?.status, 200);
+    assert_eq!(gateway.api.requests(), 1);
+    Ok(())
+}

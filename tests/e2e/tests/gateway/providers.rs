@@ -126,13 +126,18 @@ fn an_opaque_token_is_introspected_once() -> Result<()> {
     let mut provider = Provider::start(&[])?;
     provider.activate("op+aque/=", json!({"sub": "ada", "org": "acme", "aud": "api"}));
     provider.activate("for-billing", json!({"sub": "ada", "aud": "billing"}));
+    for (name, kind) in
+        [("token_type", "refresh_token"), ("token_use", "refresh"), ("typ", "Offline")]
+    {
+        provider.activate(name, json!({"sub": "ada", "aud": "api", name: kind}));
+    }
     let gateway = introspecting(&provider, "1h")?;
     for _ in 0..10 {
         let echo = gateway.client().bearer("op+aque/=").get("/")?.echo()?;
         assert_eq!(echo.header("x-org-id").as_deref(), Some("acme"));
     }
     assert_eq!(provider.requests("/introspect"), 1);
-    for token in ["unknown", "for-billing"] {
+    for token in ["unknown", "for-billing", "token_type", "token_use", "typ"] {
         assert_eq!(gateway.client().bearer(token).get("/")?.status, 401, "{token}");
     }
 
@@ -151,4 +156,19 @@ fn a_revoked_token_stops_working_when_the_cache_ends() -> Result<()> {
     assert_eq!(client.get("/")?.status, 200);
     provider.revoke("opaque");
     eventually("a 401", || Ok(client.get("/")?.status == 401))
+}
+
+#[test]
+fn with_no_audience_an_opaque_token_for_another_api_is_refused() -> Result<()> {
+    let provider = Provider::start(&[])?;
+    provider.activate("for-any", json!({"sub": "ada"}));
+    provider.activate("for-billing", json!({"sub": "ada", "aud": "billing"}));
+    let (url, id, secret) = (provider.url(), Provider::CLIENT_ID, Provider::CLIENT_SECRET);
+    let gateway = Gateway::start(&format!(
+        "auth: {{introspection: {{url: '{url}/introspect', client_id: {id}, client_secret: {secret}}}}}"
+    ))?;
+    for (token, status) in [("for-any", 200), ("for-billing", 401)] {
+        assert_eq!(gateway.client().bearer(token).get("/")?.status, status, "{token}");
+    }
+    Ok(())
 }

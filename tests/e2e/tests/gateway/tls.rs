@@ -112,6 +112,29 @@ fn a_client_certificate_is_an_identity() -> Result<()> {
 }
 
 #[test]
+fn a_revoked_client_certificate_is_refused_after_a_reload() -> Result<()> {
+    let listener =
+        |settings| LISTENER.replace("certificates", &format!("{settings}, certificates"));
+    let (gateway, authority) = secured(&listener("client_ca: ca.pem"))?;
+    let showing = |name| -> Result<_> {
+        let config = authority.client_config(Some(&authority.client(name, "acme")?))?;
+        Ok(gateway.client().tls(config, "localhost"))
+    };
+    // It goes on to resume this session, if it can.
+    let eve = showing("eve")?;
+    assert_eq!(eve.get("/")?.status, 200);
+
+    gateway.write("revoked.pem", &authority.revoking("eve")?)?;
+    gateway.reload(&listener("client_ca: ca.pem, client_crl: revoked.pem"))?;
+    assert!(eve.get("/").is_err());
+    assert_eq!(showing("ada")?.get("/")?.status, 200);
+    for wrong in ["client_ca: ca.pem, client_crl: ca.pem", "client_crl: revoked.pem"] {
+        assert!(gateway.reload(&listener(wrong)).is_err(), "{wrong}");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_upstream_is_verified_and_shown_a_certificate() -> Result<()> {
     let (authority, stranger) = (Authority::new()?, Authority::new()?);
     let trusting = "ca_file: ca.pem";

@@ -167,3 +167,18 @@ fn requests_past_an_upstreams_capacity_are_turned_away_at_once() -> Result<()> {
     drop(held);
     eventually("room again", || Ok(gateway.client().get("/")?.status == 200))
 }
+
+#[test]
+fn a_write_that_was_sent_before_a_crash_is_not_called_unreachable() -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    let gateway =
+        Gateway::start(&format!("upstreams: {{api: {{endpoints: 'http://{address}'}}}}"))?;
+    let call = gateway.client().call("DELETE", "/").start()?;
+    let (connection, _) = listener.accept()?;
+    BufReader::new(&connection).read_line(&mut String::new())?;
+    drop((listener, connection));
+    assert_eq!(call.finish()?.error("code"), "upstream_failed");
+    assert_eq!(gateway.client().get("/")?.error("code"), "upstream_unreachable");
+    Ok(())
+}

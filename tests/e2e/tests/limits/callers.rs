@@ -124,3 +124,20 @@ fn an_api_key_works_until_it_is_revoked(store: Store) -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_key_in_authorization_reaches_no_upstream_and_other_credentials_do() -> Result<()> {
+    let gateway = Gateway::start(
+        "
+        auth: {api_keys: {header: authorization}}
+        routes: {open: {upstream: api, match: {path: /open}, auth: none}, rest: {upstream: api}}",
+    )?;
+    let created = gateway.json("keys create --org acme")?;
+    let holder = gateway.client().bearer(created["key"].as_str().unwrap_or_default());
+    for path in ["/", "/open"] {
+        assert_eq!(holder.get(path)?.echo()?.header("authorization"), None, "{path}");
+    }
+    let echo = gateway.client().bearer("for-the-service").get("/open")?.echo()?;
+    assert_eq!(echo.header("authorization").as_deref(), Some("Bearer for-the-service"));
+    Ok(())
+}

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer,
+    DistinguishedName, DnType, IsCa, KeyIdMethod, KeyPair, RevokedCertParams, SerialNumber,
+    date_time_ymd,
 };
 use tokio_rustls::rustls::{
     ClientConfig, RootCertStore, ServerConfig,
@@ -42,10 +44,30 @@ impl Authority {
 
     pub fn client(&self, common_name: &str, organisation: &str) -> Result<Identity> {
         let mut params = CertificateParams::default();
+        params.serial_number = Some(serial_number(common_name));
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, organisation);
         params.distinguished_name.push(DnType::CommonName, common_name);
         self.issue(&params)
+    }
+
+    /// A list, in PEM, that revokes the client certificates with this common name.
+    pub fn revoking(&self, common_name: &str) -> Result<String> {
+        let revoked = RevokedCertParams {
+            serial_number: serial_number(common_name),
+            revocation_time: date_time_ymd(2020, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: revoked.revocation_time,
+            next_update: date_time_ymd(2100, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![revoked],
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        Ok(list.signed_by(&self.0)?.pem()?)
     }
 
     /// For a client that trusts only this authority, and shows `identity` if asked.
@@ -97,6 +119,10 @@ impl Identity {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
         Ok((vec![certificate], PrivateKeyDer::from_pem_slice(self.key.as_bytes())?))
     }
+}
+
+fn serial_number(common_name: &str) -> SerialNumber {
+    SerialNumber::from_slice(common_name.as_bytes())
 }
 
 fn provider() -> Arc<CryptoProvider> {

@@ -57,6 +57,11 @@ fn doubts_about_identity(config: &Config) -> impl Iterator<Item = Problem> {
 
 fn listeners(config: &Config) -> Result<(), Problem> {
     let mut tls = config.listeners.iter().filter_map(|listener| listener.tls.as_ref());
+    let stray =
+        tls.clone().find_map(|tls| tls.client_crl.as_ref().filter(|_| tls.client_ca.is_none()));
+    if let Some(path) = stray {
+        return Err(path.problem("`client_crl` needs a `client_ca`"));
+    }
     if let Some(entry) = &config.auth.client_certificates
         && !tls.any(|tls| tls.client_ca.is_some())
     {

@@ -98,7 +98,7 @@ pub(crate) fn note_refusal(exchange: &Exchange, refusal: &Refusal) -> Option<(Mi
         .filter(|_| !client.standing(worker).is_exempt())?;
     let escalation = &worker.shared.escalation;
     let hold = || Some((settings.hold(), escalation.seat(client.subject().digest)?));
-    let blamed = exchange.bill.blamed.map(|index| &exchange.bill.lines[index]);
+    let blamed = exchange.bill.blamed_line();
     let caller = match (refusal.code(), blamed) {
         (Code::MissingCredentials | Code::InvalidCredentials, _) => UNVERIFIED,
         (Code::RateLimitExceeded, Some(_)) => {

@@ -82,6 +82,10 @@ impl Bill {
         self.receipt.map(|receipt| receipt.at + self.held)
     }
 
+    pub(crate) fn blamed_line(&self) -> Option<&Line> {
+        self.blamed.map(|index| &self.lines[index])
+    }
+
     pub(crate) fn charged_at(&self) -> Option<Moment> {
         self.receipt.map(|receipt| receipt.at)
     }
@@ -126,15 +130,10 @@ impl Line {
     /// Never `None` for a line that [`Bill::draw_up`] made.
     pub(super) fn charge<'a>(&'a self, exchange: &'a Exchange) -> Option<Charge<'a>> {
         let active = self.active(exchange);
-        let org = active.own_terms(exchange.org.as_deref());
         Some(Charge {
             counter: &active.counter,
             subject: self.subject(exchange),
-            rule: active.limit.rule(
-                &self.numbers,
-                org.and_then(|org| org.zone.as_ref()),
-                org.and_then(|org| org.billing_day),
-            )?,
+            rule: active.rule(&self.numbers, exchange.org.as_deref())?,
             cost: self.cost,
             blocks: active.limit.blocks(),
             on_failure: active.limit.on_failure,

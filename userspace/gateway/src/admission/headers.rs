@@ -7,7 +7,7 @@ use edge_limiter_limits::{Micros, Mode, Moment, Outcome, Over, Rule, UNLIMITED};
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::bill::Line;
-use crate::request::Exchange;
+use crate::request::{Exchange, forward::Delivery};
 
 const PLAIN: [HeaderName; 3] = [
     HeaderName::from_static("ratelimit-limit"),
@@ -26,7 +26,8 @@ const WARNING: HeaderName = HeaderName::from_static("ratelimit-warning");
 pub(crate) fn write_headers(exchange: &Exchange, headers: &mut HeaderMap) {
     let Some(now) = exchange.bill.decided_at() else { return };
     // The service's own 429 says when to come back, and room under our limits would contradict it.
-    if exchange.status == Some(StatusCode::TOO_MANY_REQUESTS) && exchange.refusal.is_none() {
+    let is_services = matches!(exchange.delivery, Delivery::Answered);
+    if is_services && exchange.status == Some(StatusCode::TOO_MANY_REQUESTS) {
         return;
     }
     let lines = &exchange.bill.lines;
@@ -34,7 +35,7 @@ pub(crate) fn write_headers(exchange: &Exchange, headers: &mut HeaderMap) {
     let shown = shown
         .filter_map(|line| Some((line, line.outcome.filter(|outcome| outcome.limit < UNLIMITED)?)));
     let (line, limit, remaining, reset_at) =
-        match exchange.bill.blamed.and_then(|index| Some((&lines[index], lines[index].outcome?))) {
+        match exchange.bill.blamed_line().and_then(|line| Some((line, line.outcome?))) {
             Some((line, outcome)) => {
                 (line, outcome.limit, 0, outcome.ready_at.max(now + Micros(1)))
             }

@@ -6,7 +6,7 @@ mod shape;
 
 use bytes::Bytes;
 use edge_limiter_config::Aggregate;
-use futures_util::future::try_join_all;
+use futures_util::{TryFutureExt, TryStreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header, request::Parts};
 
 pub(crate) use self::part::Part;
@@ -45,8 +45,15 @@ pub(crate) async fn gather(
         }),
     };
     // The first required part to fail ends the others.
-    match try_join_all(route.parts.iter().map(fetch)).await {
-        Ok(fetched) => {
+    let fetches = route
+        .parts
+        .iter()
+        .enumerate()
+        .map(|(index, part)| fetch(part).map_ok(move |value| (index, value)));
+    match FuturesUnordered::from_iter(fetches).try_collect::<Vec<_>>().await {
+        Ok(mut fetched) => {
+            fetched.sort_unstable_by_key(|&(index, _)| index);
+            let fetched: Vec<_> = fetched.into_iter().map(|(_, value)| value).collect();
             forward::note_answer(exchange, StatusCode::OK).await;
             Ok(assemble(&route.parts, &fetched))
         }

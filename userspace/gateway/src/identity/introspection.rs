@@ -32,6 +32,15 @@ pub(super) struct Answer {
     pub(super) at: Moment,
 }
 
+impl Answer {
+    /// The hint does not bind a server, and each has its own way to name a token's kind.
+    pub(super) fn is_about_refresh_token(&self) -> bool {
+        let kinds = ["token_type", "token_use", "typ"].map(|name| self.claims[name].as_str());
+        let is_refresh = |kind: String| kind.starts_with("refresh") || kind == "offline";
+        kinds.into_iter().flatten().map(str::to_lowercase).any(is_refresh)
+    }
+}
+
 impl Introspector {
     pub(super) fn new(settings: &Introspection) -> Result<Self, Problem> {
         Ok(Self {
@@ -57,8 +66,9 @@ impl Introspector {
 
     async fn call(&self, token: &str, at: Moment) -> Result<Arc<Answer>, ()> {
         let _turn = self.calls.try_acquire().map_err(drop)?;
-        let form =
-            form_urlencoded::Serializer::new(String::new()).append_pair("token", token).finish();
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("token", token), ("token_type_hint", "access_token")])
+            .finish();
         // RFC 6749, 2.3.1: both are form-encoded before they are joined.
         let [id, secret] = [&self.settings.client_id, &self.secret]
             .map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());

@@ -12,7 +12,7 @@ mod tokens;
 use std::sync::Arc;
 
 use edge_limiter_config::{Auth, RouteAuth};
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 pub(crate) use self::{
     caller::Caller,
@@ -66,6 +66,21 @@ pub(crate) async fn identify(
     }
 }
 
+/// A key is the gateway's secret to check, also in `Authorization` and on a route that checks none.
+pub(crate) fn remove_api_key(exchange: &Exchange, headers: &mut HeaderMap) {
+    let Some(keys) = &exchange.terms.site.config().auth.api_keys else { return };
+    let directory = &exchange.worker().shared.directory;
+    let is_key =
+        |sent: &HeaderValue| directory.key(key_in(sent.as_bytes()), exchange.started).is_ok();
+    let carries_one = match &exchange.caller {
+        Some(caller) => caller.api_key.is_some(),
+        None => headers.get_all(&keys.header).iter().any(is_key),
+    };
+    if carries_one {
+        headers.remove(&keys.header);
+    }
+}
+
 /// A token comes first, so that an upstream is never handed one that went unchecked.
 async fn caller(exchange: &Exchange, headers: &HeaderMap) -> Result<Option<Arc<Caller>>, Refusal> {
     let (site, now) = (&exchange.terms.site, exchange.started);
@@ -86,8 +101,7 @@ async fn caller(exchange: &Exchange, headers: &HeaderMap) -> Result<Option<Arc<C
         };
     }
     if let Some(key) = key_header.map(|name| only(headers, name)).transpose()?.flatten() {
-        let key = str::from_utf8(bearer(key).unwrap_or(key)).unwrap_or_default();
-        return directory.key(key, now).map(Some).map_err(invalid);
+        return directory.key(key_in(key), now).map(Some).map_err(invalid);
     }
     match auth
         .client_certificates
@@ -114,6 +128,10 @@ fn only<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a [u8]
 fn bearer(credentials: &[u8]) -> Option<&[u8]> {
     let (scheme, token) = credentials.split_at_checked("bearer".len())?;
     scheme.eq_ignore_ascii_case(b"bearer").then(|| token.trim_ascii())
+}
+
+fn key_in(credentials: &[u8]) -> &str {
+    str::from_utf8(bearer(credentials).unwrap_or(credentials)).unwrap_or_default()
 }
 
 fn invalid(message: impl Into<std::borrow::Cow<'static, str>>) -> Refusal {

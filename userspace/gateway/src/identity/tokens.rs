@@ -186,6 +186,9 @@ impl Authenticator {
         if answer.claims["active"] != true {
             return Err(invalid("The token is not active."));
         }
+        if answer.is_about_refresh_token() {
+            return Err(invalid("This is a refresh token; send an access token."));
+        }
         let expected = Expected {
             issuer: &settings.url,
             audience: &settings.audience,
@@ -193,10 +196,7 @@ impl Authenticator {
             leeway: Micros::ZERO,
             counted: &self.counted,
         };
-        // The server knows who is asking, so it has judged the audience already.
-        if !settings.audience.is_empty() {
-            expected.check_audience(&answer.claims)?;
-        }
+        expected.check_audience(&answer.claims)?;
         let caller = expected.caller(&answer.claims, now)?;
         Ok(Caller { expires: caller.expires.min(answer.at + settings.cache), ..caller })
     }

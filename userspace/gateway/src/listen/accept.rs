@@ -40,11 +40,11 @@ pub(crate) struct Colleague {
 pub(crate) struct Arrival {
     stream: TcpStream,
     peer: IpAddr,
-    place: Place,
+    admittance: Admittance,
 }
 
 /// A connection's part in the counts, given back when it is dropped.
-pub(super) struct Place {
+pub(super) struct Admittance {
     pub(super) door: Arc<Door>,
     shared: Arc<Shared>,
     tally: Arc<WorkerTally>,
@@ -106,18 +106,18 @@ async fn accept(
             }
             let load = |&index: &usize| (colleagues[index].tally.connections.get(), index != own);
             let chosen = (0..colleagues.len()).min_by_key(load).unwrap_or(own);
-            let (peer, place) = (
+            let (peer, admittance) = (
                 peer.ip().to_canonical(),
-                Place::new(worker, &socket.door, &colleagues[chosen].tally),
+                Admittance::new(worker, &socket.door, &colleagues[chosen].tally),
             );
             if chosen == own {
-                serve(worker, stream, peer, place);
+                serve(worker, stream, peer, admittance);
             } else {
                 // It fails only once that worker has stopped.
                 drop(colleagues[chosen].inbox.send(Arrival {
                     stream: stream.into_std()?,
                     peer,
-                    place,
+                    admittance,
                 }));
             }
         }
@@ -128,13 +128,13 @@ async fn accept(
 impl Arrival {
     pub(crate) fn serve(self, worker: &Rc<Worker>) {
         match tokio::net::TcpStream::from_std(self.stream) {
-            Ok(stream) => serve(worker, stream, self.peer, self.place),
+            Ok(stream) => serve(worker, stream, self.peer, self.admittance),
             Err(error) => tracing::debug!("connection from {}: {error}", self.peer),
         }
     }
 }
 
-impl Place {
+impl Admittance {
     fn new(worker: &Worker, door: &Arc<Door>, tally: &Arc<WorkerTally>) -> Self {
         let is_before_draining = worker.phase.get() < Phase::Draining;
         if is_before_draining {
@@ -150,7 +150,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Admittance {
     fn drop(&mut self) {
         self.shared.doors.leave(&self.door);
         self.tally.connections.lower();

@@ -4,24 +4,14 @@
 
 use std::{
     cell::{Cell, RefCell},
-    future::poll_fn,
-    io::{self, IoSlice},
-    mem::MaybeUninit,
-    pin::Pin,
-    rc::Rc,
-    task::{Context, Poll, ready},
+    task::Poll,
     time::Duration,
 };
 
-use bytes::Bytes;
 use edge_limiter_config::Listener;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::Instant,
-};
+use tokio::time::Instant;
 
 use super::framing::HeadScan;
-use crate::transport::Transport;
 
 pub(crate) struct Activity {
     is_http1: bool,
@@ -43,14 +33,6 @@ pub(crate) struct Activity {
 enum Waiting {
     ForRequest(Instant),
     ForRestOfHead(Instant),
-}
-
-/// A client's transport, reporting to its [`Activity`].
-pub(super) struct Watched {
-    pub(super) transport: Transport,
-    pub(super) activity: Rc<Activity>,
-    /// Read already, and to be read again first.
-    pub(super) unread: Bytes,
 }
 
 impl Activity {
@@ -126,7 +108,7 @@ impl Activity {
             .filter(|&next| next > now)
     }
 
-    fn note_read(&self, bytes: &[u8]) {
+    pub(super) fn note_read(&self, bytes: &[u8]) {
         self.bytes_moved.set(true);
         if self.is_http1 && self.is_idle() {
             let mut head = self.head.borrow_mut();
@@ -137,86 +119,10 @@ impl Activity {
         }
     }
 
-    fn note_write<T>(&self, result: Poll<T>) -> Poll<T> {
+    pub(super) fn note_write<T>(&self, result: Poll<T>) -> Poll<T> {
         self.bytes_moved.set(self.bytes_moved.get() || result.is_ready());
         self.stalled
             .set(result.is_pending().then(|| self.stalled.get().unwrap_or_else(Instant::now)));
         result
-    }
-}
-
-impl Watched {
-    /// Waits with no buffer. Returns whether there is something to read, and not the end.
-    pub(super) async fn wait_for_bytes(&mut self) -> io::Result<bool> {
-        poll_fn(|cx| {
-            if self.unread.is_empty() {
-                let mut space = [MaybeUninit::uninit(); 4096];
-                let mut buffer = ReadBuf::uninit(&mut space);
-                ready!(Pin::new(&mut self.transport).poll_read(cx, &mut buffer))?;
-                self.unread = Bytes::copy_from_slice(buffer.filled());
-            }
-            Poll::Ready(Ok(!self.unread.is_empty()))
-        })
-        .await
-    }
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let result = match self.unread.len().min(buffer.remaining()) {
-            0 => Pin::new(&mut self.transport).poll_read(cx, buffer),
-            length => {
-                buffer.put_slice(&self.unread.split_to(length));
-                Poll::Ready(Ok(()))
-            }
-        };
-        if let bytes @ [_, ..] = &buffer.filled()[before..] {
-            self.activity.note_read(bytes);
-        }
-        result
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.transport).poll_write_vectored(cx, pieces);
-        self.activity.note_write(result)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let result = Pin::new(&mut self.transport).poll_flush(cx);
-        // A flush with nothing to do must not end a stall.
-        if result.is_pending()
-            || matches!(self.transport, Transport::Tls(_)) && self.activity.stalled.get().is_some()
-        {
-            return self.activity.note_write(result);
-        }
-        result
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let result = Pin::new(&mut self.transport).poll_shutdown(cx);
-        self.activity.note_write(result)
     }
 }

@@ -9,11 +9,12 @@ use tokio::{net::TcpStream, time::Instant};
 
 use super::{
     Entrance, Tunnel,
-    accept::Place,
-    activity::{Activity, Watched},
+    accept::Admittance,
+    activity::Activity,
     doors::Door,
     greeting::{self, Greeting, TlsFacts},
     protocols::{LAST_CALL, serve_http1, serve_http2},
+    watched::Watched,
 };
 use crate::{
     request::Client,
@@ -43,14 +44,14 @@ struct Registration<'a> {
     source: Cell<Option<Source>>,
 }
 
-pub(super) fn serve(worker: &Rc<Worker>, stream: TcpStream, peer: IpAddr, place: Place) {
+pub(super) fn serve(worker: &Rc<Worker>, stream: TcpStream, peer: IpAddr, admittance: Admittance) {
     let worker = worker.clone();
     tokio::task::spawn_local(async move {
         let task =
             poll_fn(|cx| Poll::Ready(worker.connections.borrow_mut().insert(cx.waker().clone())))
                 .await;
         let registration =
-            Registration { worker: &worker, task, door: &place.door, source: Cell::new(None) };
+            Registration { worker: &worker, task, door: &admittance.door, source: Cell::new(None) };
         let mut served = pin!(converse(&worker, &registration, stream, peer));
         let until_stopped = poll_fn(|cx| match worker.phase.get() {
             Phase::Stopped => Poll::Ready(Ok(())),
@@ -129,7 +130,7 @@ async fn open(
         is_one_too_many,
         tunnel: Cell::new(None),
     };
-    Ok((connection.into(), Watched { transport, activity, unread: Default::default() }, is_http2))
+    Ok((connection.into(), Watched::new(transport, activity), is_http2))
 }
 
 impl Connection {

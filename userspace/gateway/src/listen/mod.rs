@@ -9,6 +9,7 @@ mod framing;
 mod greeting;
 mod protocols;
 mod tunnel;
+mod watched;
 
 pub(crate) use accept::{Acceptors, Arrival, Colleague};
 pub(crate) use connection::Connection;

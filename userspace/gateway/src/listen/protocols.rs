@@ -16,12 +16,12 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Connection, activity::Watched, doors::Door};
+use super::{Connection, doors::Door, watched::Watched};
 use crate::{
     request,
-    transport::{BUFFER_BYTES, ThisThread},
+    transport::BUFFER_BYTES,
     upstream::LINGER,
-    worker::Phase,
+    worker::{Phase, ThisThread},
 };
 
 /// How long a connection with no request in flight may hold up a shutdown.

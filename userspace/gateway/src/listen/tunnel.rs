@@ -4,7 +4,7 @@ use std::{future::poll_fn, io, pin::pin, task::Poll, time::Duration};
 
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
-use super::activity::Watched;
+use super::watched::Watched;
 use crate::{request::Exchange, upstream::Download, worker::Phase};
 
 const FAREWELL: Duration = Duration::from_secs(2);

@@ -97,7 +97,7 @@ impl Members<'_> {
         let bill = &exchange.bill;
         self.some_text(
             "limit",
-            bill.blamed.map(|index| bill.lines[index].active(exchange).limit.name.as_str()),
+            bill.blamed_line().map(|line| line.active(exchange).limit.name.as_str()),
         );
         if bill.is_void {
             self.raw("refunded", "true");
@@ -188,13 +188,7 @@ impl Members<'_> {
 
     fn digest(&mut self, name: &str, digest: Digest) {
         self.raw(name, "\"");
-        self.0.extend(
-            digest
-                .to_bytes()
-                .into_iter()
-                .flat_map(|byte| [byte >> 4, byte & 15])
-                .map(|digit| b"0123456789abcdef"[usize::from(digit)]),
-        );
+        self.0.extend_from_slice(&digest.to_hex());
         self.0.push(b'"');
     }
 

@@ -64,7 +64,7 @@ impl Counts {
         let route = exchange.resolved_route();
         let status = exchange.status.as_ref().map_or("", |status| status.as_str());
         self.requests.raise([route.map_or("", |route| &route.name), status]);
-        if let Some(line) = exchange.bill.blamed.map(|index| &exchange.bill.lines[index]) {
+        if let Some(line) = exchange.bill.blamed_line() {
             let group = route.and_then(|route| route.settings.group.as_deref());
             self.refusals.raise([&line.active(exchange).limit.name, group.unwrap_or_default()]);
         }

@@ -96,10 +96,7 @@ impl Spans {
             org: exchange.caller.as_ref().and_then(|caller| caller.org_name()).map(str::to_owned),
             plan: exchange.plan_name().map(ToString::to_string),
             code: exchange.refusal.as_ref().map(|refusal| refusal.code().name()),
-            limit: exchange
-                .bill
-                .blamed
-                .map(|index| exchange.bill.lines[index].active(exchange).limit.name.clone()),
+            limit: exchange.bill.blamed_line().map(|line| line.active(exchange).limit.name.clone()),
         });
     }
 }

@@ -2,9 +2,11 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use edge_limiter_config::{Plan, Sticky};
+use edge_limiter_config::{Plan, Scheme, Sticky};
 use edge_limiter_limits::{Moment, Subject};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header, request::Parts,
+};
 use hyper::body::{Body, Incoming};
 
 use super::{Client, forward::Delivery, headers, id::RequestId};
@@ -105,6 +107,17 @@ impl Exchange {
     /// Whether the connection is the client's own, and not a proxy's that carries many.
     pub(crate) fn is_peers_own(&self) -> bool {
         Rc::ptr_eq(&self.client, &self.connection.peer)
+    }
+
+    /// A trusted proxy may have ended the client's TLS.
+    pub(super) fn scheme_seen_by_client(&self, head: &Parts) -> Scheme {
+        let is_from_proxy = self.connection.peer.standing(self.worker()).is_proxy;
+        let stated = is_from_proxy.then(|| head.headers.get(headers::FORWARDED_PROTO)).flatten();
+        match stated.map(HeaderValue::as_bytes) {
+            Some(b"https") => Scheme::Https,
+            Some(b"http") => Scheme::Http,
+            _ => self.connection.scheme(),
+        }
     }
 
     pub(crate) fn plan_name(&self) -> Option<&Arc<str>> {

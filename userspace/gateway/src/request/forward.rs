@@ -10,7 +10,7 @@ use http::{
 
 use super::{Added, Exchange, headers, relocate};
 use crate::{
-    admission,
+    admission, identity,
     refusal::{Code, Refusal},
     reply::{self, Content, LastGood},
     route::ResolvedRoute,
@@ -160,11 +160,7 @@ fn prepare(
     is_websocket: bool,
 ) -> Result<Added, Refusal> {
     let mut added = headers::for_upstream(exchange, head.version, &mut head.headers);
-    if exchange.caller.as_ref().is_some_and(|caller| caller.api_key.is_some()) {
-        // The key is the gateway's secret to check, whichever header carried it.
-        let keys = &exchange.terms.site.config().auth.api_keys;
-        keys.iter().for_each(|keys| drop(head.headers.remove(&keys.header)));
-    }
+    identity::remove_api_key(exchange, &mut head.headers);
     if is_websocket {
         agree_to_websocket(&mut head.headers);
     }

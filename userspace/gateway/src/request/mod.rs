@@ -39,15 +39,15 @@ use crate::{
 /// Short of memory, a worker still serves this many requests at once.
 const IN_FLIGHT_WHEN_SHORT: u32 = 64;
 
-type Handling = Pin<Box<dyn Future<Output = Result<Response<Reply>, Infallible>>>>;
+type Answering = Pin<Box<dyn Future<Output = Result<Response<Reply>, Infallible>>>>;
 
 /// Boxed, so that a connection between requests holds no room for one.
-pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) -> Handling {
+pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) -> Answering {
     let mut exchange = Exchange::begin(connection, &request);
     let commitment = exchange.commitment.clone();
     let (mut head, body) = request.into_parts();
     let body = Inflow::new(body, head.version == Version::HTTP_2 && !exchange.is_grpc);
-    let handling = Box::pin(async move {
+    let answering = Box::pin(async move {
         let response = match phases(&mut exchange, &mut head, body).await {
             Ok(response) => response,
             Err(refusal) => {
@@ -60,8 +60,8 @@ pub(crate) fn handle(connection: &Rc<Connection>, request: Request<Incoming>) ->
         Ok(reply::conclude(exchange, response).await)
     });
     match commitment {
-        None => handling,
-        Some(commitment) => Box::pin(commitment.uphold(handling)),
+        None => answering,
+        Some(commitment) => Box::pin(commitment.uphold(answering)),
     }
 }
 
@@ -79,18 +79,16 @@ async fn phases(
     observe::note_head(exchange, head);
     let preflight = cors::preflight_method(head);
     let method = preflight.as_ref().unwrap_or(&head.method);
-    let (router, scheme) =
-        (&terms.site.setup.router, relocate::scheme_seen_by_client(exchange, head));
+    let (router, scheme) = (&terms.site.setup.router, exchange.scheme_seen_by_client(head));
     let found = router.find(scheme, method, head);
     // Even a caller who is turned away at once gets the route's CORS headers, to read why.
     exchange.route = found.as_ref().ok().map(|found| found.route);
     screen(exchange)?;
-    let found = match found? {
-        found if preflight.is_none() => found,
-        found => match &terms.site.routes[found.route].cors {
-            Some(cors) => return cors::answer_preflight(cors, head),
-            None => router.find(scheme, &head.method, head)?,
-        },
+    let found = match (&preflight, exchange.resolved_route().and_then(|route| route.cors.as_ref()))
+    {
+        (None, _) => found?,
+        (Some(_), Some(cors)) => return cors::answer_preflight(cors, head),
+        (Some(_), None) => router.find(scheme, &head.method, head)?,
     };
     exchange.route = Some(found.route);
     let route = &terms.site.routes[found.route];

@@ -15,15 +15,10 @@ pub(super) async fn show(exchange: &Exchange) -> Result<Response<Content>, Refus
     let (mut limits, now) = (Vec::new(), exchange.started);
     // Limits in `report` are unseen by callers.
     for active in exchange.terms.limits.iter().filter(|active| active.limit.mode != Mode::Report) {
-        let (limit, org) = (&active.limit, active.own_terms(exchange.org.as_deref()));
+        let (limit, org) = (&active.limit, exchange.org.as_deref());
         let Some(subject) = own_subject(exchange, &limit.per) else { continue };
         let numbers = active.numbers(exchange.plan, org);
-        let rule = limit.rule(
-            &numbers,
-            org.and_then(|org| org.zone.as_ref()),
-            org.and_then(|org| org.billing_day),
-        );
-        let Some(rule) = rule else { continue };
+        let Some(rule) = active.rule(&numbers, org) else { continue };
         let (counter, on_failure, plan) = (&active.counter, limit.on_failure, exchange.plan_name());
         let charge = Charge { counter, subject, rule, cost: 0, blocks: true, on_failure, plan };
         let unavailable =

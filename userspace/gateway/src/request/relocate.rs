@@ -4,7 +4,7 @@ use edge_limiter_config::{NewPath, PathPattern, Redirect, Rewrite, Scheme, Segme
 use http::{Response, header, request::Parts, uri::Authority};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::{Exchange, headers::FORWARDED_PROTO, normalise::with_path};
+use super::{Exchange, normalise::with_path};
 use crate::{
     refusal::{Code, Refusal},
     reply::Content,
@@ -50,7 +50,7 @@ pub(super) fn redirect(
     let authority = redirect.host.as_ref().or(sent.as_ref());
     let authority = authority
         .ok_or_else(|| Code::BadRequest.because("The request needs a valid Host header."))?;
-    let scheme = redirect.scheme.unwrap_or_else(|| scheme_seen_by_client(exchange, head));
+    let scheme = redirect.scheme.unwrap_or_else(|| exchange.scheme_seen_by_client(head));
     // A new scheme has its own port, which the request's port says nothing about.
     let kept_port =
         authority.port_u16().filter(|_| redirect.host.is_some() || redirect.scheme.is_none());
@@ -67,20 +67,6 @@ pub(super) fn redirect(
     Ok(response)
 }
 
-/// A trusted proxy may have ended the client's TLS.
-pub(super) fn scheme_seen_by_client(exchange: &Exchange, head: &Parts) -> Scheme {
-    let is_from_proxy = exchange.connection.peer.standing(exchange.worker()).is_proxy;
-    match is_from_proxy
-        .then(|| head.headers.get(FORWARDED_PROTO))
-        .flatten()
-        .map(|scheme| scheme.as_bytes())
-    {
-        Some(b"https") => Scheme::Https,
-        Some(b"http") => Scheme::Http,
-        _ => exchange.connection.scheme(),
-    }
-}
-
 fn new_path(new: &NewPath, matched: &PathPattern, path: &str) -> String {
     let mut text = fill(new.pattern(), matched, path);
     if let NewPath::Prefix(_) = new {
@@ -93,7 +79,7 @@ fn new_path(new: &NewPath, matched: &PathPattern, path: &str) -> String {
 }
 
 /// `template`, with each parameter as it stands in `path`. They stay encoded, so they stay text.
-pub(super) fn fill(template: &PathPattern, matched: &PathPattern, path: &str) -> String {
+fn fill(template: &PathPattern, matched: &PathPattern, path: &str) -> String {
     let mut text = String::new();
     for segment in &template.segments {
         text.push('/');

@@ -90,12 +90,19 @@ impl AsyncWrite for Transport {
     }
 }
 
-/// Runs hyper's HTTP/2 tasks on the current thread.
-#[derive(Clone, Copy)]
-pub(crate) struct ThisThread;
+#[cfg(test)]
+pub(crate) mod tests {
+    use socket2::SockRef;
+    use tokio::net::{TcpListener, TcpStream};
 
-impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
-    fn execute(&self, task: F) {
-        tokio::task::spawn_local(task);
+    use super::Socket;
+
+    /// With little room in the kernel.
+    pub(crate) async fn pair() -> (Socket, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        SockRef::from(&near).set_send_buffer_size(1 << 16).unwrap();
+        near.set_nodelay(true).unwrap();
+        (Socket::new(near), listener.accept().await.unwrap().0)
     }
 }

@@ -24,12 +24,12 @@ const MOST_BYTES: usize = 4096;
 
 thread_local! {
     /// The outboxes that have been written to in this turn.
-    static DUE: RefCell<Vec<Shared>> = const { RefCell::new(Vec::new()) };
+    static DUE: RefCell<Vec<StateRef>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) struct Outbox(Shared);
+pub(super) struct Outbox(StateRef);
 
-type Shared = Rc<RefCell<State>>;
+type StateRef = Rc<RefCell<State>>;
 
 struct State {
     stream: TcpStream,
@@ -39,17 +39,23 @@ struct State {
     /// The task that waits for that one.
     writer: Option<Waker>,
     failure: Option<Errno>,
+    /// Whether the next write is not to be held back.
+    is_hurried: bool,
 }
 
 impl Outbox {
     pub(super) fn new(stream: TcpStream) -> Self {
-        let (unsent, straggler, writer, failure) = Default::default();
-        Self(Rc::new(State { stream, unsent, straggler, writer, failure }.into()))
+        let (unsent, straggler, writer, failure, is_hurried) = Default::default();
+        Self(Rc::new(State { stream, unsent, straggler, writer, failure, is_hurried }.into()))
     }
 
     /// For anything but writing.
     pub(super) fn stream(&self) -> RefMut<'_, TcpStream> {
         RefMut::map(self.0.borrow_mut(), |state| &mut state.stream)
+    }
+
+    pub(super) fn hurry(&self) {
+        self.0.borrow_mut().is_hurried = true;
     }
 
     pub(super) fn poll_write(
@@ -58,11 +64,12 @@ impl Outbox {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-        if self.0.borrow().unsent.len() + length > MOST_BYTES {
+        let mut state = self.0.borrow_mut();
+        if std::mem::take(&mut state.is_hurried) || state.unsent.len() + length > MOST_BYTES {
+            drop(state);
             ready!(self.poll_empty(cx))?;
             return Pin::new(&mut *self.stream()).poll_write_vectored(cx, pieces);
         }
-        let mut state = self.0.borrow_mut();
         state.result()?;
         if state.unsent.is_empty() {
             send_soon(self.0.clone());
@@ -133,7 +140,7 @@ impl State {
 }
 
 /// Tasks run in the order in which they became ready, so a new one runs after all of this turn's.
-fn send_soon(outbox: Shared) {
+fn send_soon(outbox: StateRef) {
     DUE.with_borrow_mut(|due| {
         if due.is_empty() {
             spawn_local(async {
@@ -145,7 +152,7 @@ fn send_soon(outbox: Shared) {
 }
 
 /// Sends what the kernel has room for, and leaves the rest to a task.
-fn dispatch(outbox: &Shared) {
+fn dispatch(outbox: &StateRef) {
     let mut state = outbox.borrow_mut();
     if state.straggler.is_none() && !state.send() {
         let outbox = outbox.clone();
@@ -159,22 +166,12 @@ mod tests {
     use socket2::SockRef;
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpListener,
         runtime::LocalRuntime,
         task::yield_now,
     };
 
     use super::*;
-    use crate::transport::Socket;
-
-    /// With little room in the kernel.
-    async fn pair() -> (Socket, TcpStream) {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        SockRef::from(&near).set_send_buffer_size(1 << 16).unwrap();
-        near.set_nodelay(true).unwrap();
-        (Socket::new(near), listener.accept().await.unwrap().0)
-    }
+    use crate::transport::tests::pair;
 
     #[test]
     fn writes_of_any_size_arrive_in_order_at_a_reader_that_falls_behind() {

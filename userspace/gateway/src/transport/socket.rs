@@ -1,4 +1,5 @@
-//! A TCP stream whose first bytes can be looked at before they are read.
+//! A TCP stream whose first bytes can be looked at before they are read, and whose small writes go
+//! through an [`Outbox`].
 
 use std::{
     future::poll_fn,
@@ -43,6 +44,10 @@ impl Socket {
     }
 
     pub(super) fn is_quiet(&self, must_be_sure: bool) -> bool {
+        if must_be_sure {
+            // The answer would be stale by the end of the turn.
+            self.outbox.hurry();
+        }
         let stream = self.outbox.stream();
         let peek = || SockRef::from(&*stream).peek(&mut [MaybeUninit::uninit()]);
         let peeked = if must_be_sure { peek() } else { stream.try_io(Interest::READABLE, peek) };

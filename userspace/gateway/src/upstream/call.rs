@@ -257,7 +257,9 @@ impl Attempts<'_> {
             self.shunned.push(target.id);
             unreachable.push(target.id);
         }
-        Err(Code::UpstreamUnreachable.because("The service cannot be reached."))
+        // This code promises that the request was not sent.
+        let unreachable = || Code::UpstreamUnreachable.because("The service cannot be reached.");
+        Err(if self.was_sent { failed() } else { unreachable() })
     }
 
     /// The upstream's time runs only while the client is not the one being waited for.

@@ -21,7 +21,8 @@ use tokio::{net::TcpStream, task::spawn_local, time::timeout};
 use super::{BodyError, Upload, Upstream, http1::Http1, targets::Target};
 use crate::{
     request::Added,
-    transport::{BUFFER_BYTES, Socket, ThisThread, Transport},
+    transport::{BUFFER_BYTES, Socket, Transport},
+    worker::ThisThread,
 };
 
 pub(super) enum Link {

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use edge_limiter_limits::{Micros, text::grouped};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, timeout};
 
@@ -68,18 +68,24 @@ impl Upload {
         self.read_up_to(WHOLE_BYTES, patience).await
     }
 
+    /// `patience` is for each piece.
     pub(crate) async fn read_up_to(&mut self, most: u64, patience: Micros) -> Result<(), Refusal> {
         let Self::Streamed { body, room, .. } = self else { return Ok(()) };
         let most = most.min(*room);
         if body.size_hint().lower() > most {
             return Err(too_large(most));
         }
-        *self = match timeout(patience.into(), Limited::new(body, most as usize).collect()).await {
-            Ok(Ok(collected)) => Self::Whole(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large(most)),
-            Ok(Err(_)) => return Err(broken()),
-            Err(_) => return Err(stalled()),
-        };
+        let mut whole = Vec::with_capacity(body.size_hint().lower().min(WHOLE_BYTES) as usize);
+        while let Some(frame) =
+            timeout(patience.into(), body.frame()).await.map_err(|_| stalled())?
+        {
+            let piece = frame.map_err(|_| broken())?.into_data().unwrap_or_default();
+            if (whole.len() + piece.len()) as u64 > most {
+                return Err(too_large(most));
+            }
+            whole.extend_from_slice(&piece);
+        }
+        *self = Self::Whole(whole.into());
         Ok(())
     }
 

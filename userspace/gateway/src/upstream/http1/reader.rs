@@ -27,7 +27,7 @@ pub(super) struct Reader {
     unread: BytesMut,
     /// Doubles while reads fill the buffer.
     read_size: usize,
-    place: Place,
+    stage: Stage,
     keeps_alive: bool,
     /// Whether a body of a stated length is to come in one piece, so that it need not be joined.
     pub(super) gathers: bool,
@@ -35,7 +35,7 @@ pub(super) struct Reader {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Place {
+enum Stage {
     #[default]
     End,
     Head {
@@ -52,19 +52,19 @@ enum Place {
 
 impl Reader {
     pub(super) fn start(&mut self, is_bodiless: bool) {
-        (self.place, self.gathers) = (Place::Head { is_bodiless }, false);
+        (self.stage, self.gathers) = (Stage::Head { is_bodiless }, false);
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {
-        match self.place {
-            Place::End => Some(0),
-            Place::Body(left) => Some(left),
+        match self.stage {
+            Stage::End => Some(0),
+            Stage::Body(left) => Some(left),
             _ => None,
         }
     }
 
     pub(super) fn wind_up(&mut self) -> bool {
-        let is_reusable = self.place == Place::End && self.keeps_alive && self.unread.is_empty();
+        let is_reusable = self.stage == Stage::End && self.keeps_alive && self.unread.is_empty();
         if std::mem::take(&mut self.read_size) > SMALL_READ {
             self.unread = BytesMut::new();
         }
@@ -84,7 +84,7 @@ impl Reader {
             let head = if self.unread.is_empty() { None } else { self.take_head()? };
             match head {
                 // The final reply follows an interim one.
-                Some(_) if matches!(self.place, Place::Head { .. }) => {}
+                Some(_) if matches!(self.stage, Stage::Head { .. }) => {}
                 Some(head) => return Poll::Ready(Ok(head)),
                 None if ready!(self.poll_more(cx, transport))? => {}
                 None => return Poll::Ready(Err("the connection closed before a reply".into())),
@@ -106,11 +106,11 @@ impl Reader {
         }
         loop {
             match self.take_frame()? {
-                frame if frame.is_some() || self.place == Place::End => {
+                frame if frame.is_some() || self.stage == Stage::End => {
                     return Poll::Ready(Ok(frame));
                 }
                 _ if ready!(self.poll_more(cx, transport))? => {}
-                _ if self.place == Place::BodyUntilClose => self.place = Place::End,
+                _ if self.stage == Stage::BodyUntilClose => self.stage = Stage::End,
                 _ => return Poll::Ready(Err(BROKE_OFF.into())),
             }
         }
@@ -118,8 +118,8 @@ impl Reader {
 
     /// What a body that is being gathered still lacks.
     fn missing(&self) -> usize {
-        match self.place {
-            Place::Body(length) if self.gathers => {
+        match self.stage {
+            Stage::Body(length) if self.gathers => {
                 (length as usize).saturating_sub(self.unread.len())
             }
             _ => 0,
@@ -132,9 +132,9 @@ impl Reader {
         cx: &mut Context<'_>,
         transport: &mut Transport,
     ) -> Poll<Result<bool, BodyError>> {
-        let size = match self.place {
-            Place::Body(_) if self.gathers => self.missing(),
-            Place::Body(left) => left.min(BUFFER_BYTES as u64) as usize,
+        let size = match self.stage {
+            Stage::Body(_) if self.gathers => self.missing(),
+            Stage::Body(left) => left.min(BUFFER_BYTES as u64) as usize,
             _ if self.unread.len() < BUFFER_BYTES => self.read_size.max(SMALL_READ),
             _ => {
                 return Poll::Ready(Err(
@@ -216,39 +216,39 @@ impl Reader {
             && headers.remove(header::CONTENT_LENGTH).is_some();
         *response.headers_mut() = headers;
 
-        self.place = match (status.as_u16(), stated_length) {
-            (101 | 204 | 304, _) => Place::End,
-            (100..200, _) => self.place,
-            _ if self.place == (Place::Head { is_bodiless: true }) => Place::End,
-            _ if is_chunked => Place::ChunkSize,
-            (_, Some(0)) => Place::End,
-            (_, Some(length)) => Place::Body(length),
-            (_, None) => Place::BodyUntilClose,
+        self.stage = match (status.as_u16(), stated_length) {
+            (101 | 204 | 304, _) => Stage::End,
+            (100..200, _) => self.stage,
+            _ if self.stage == (Stage::Head { is_bodiless: true }) => Stage::End,
+            _ if is_chunked => Stage::ChunkSize,
+            (_, Some(0)) => Stage::End,
+            (_, Some(length)) => Stage::Body(length),
+            (_, None) => Stage::BodyUntilClose,
         };
         self.keeps_alive = keeps_alive
             && !closes
             && !has_both
             && (!is_chunked || !is_old)
             && status != StatusCode::SWITCHING_PROTOCOLS
-            && self.place != Place::BodyUntilClose;
+            && self.stage != Stage::BodyUntilClose;
         Ok(Some(response))
     }
 
     /// `None` at the end, and when more must be read.
     fn take_frame(&mut self) -> Result<Option<Frame<Bytes>>, BodyError> {
         while !self.unread.is_empty() {
-            match self.place {
-                Place::End | Place::Head { .. } => break,
-                Place::BodyUntilClose => {
+            match self.stage {
+                Stage::End | Stage::Head { .. } => break,
+                Stage::BodyUntilClose => {
                     return Ok(Some(Frame::data(self.unread.split().freeze())));
                 }
-                Place::Body(left) => {
-                    return Ok(Some(self.take_data(left, Place::Body, Place::End)));
+                Stage::Body(left) => {
+                    return Ok(Some(self.take_data(left, Stage::Body, Stage::End)));
                 }
-                Place::Chunk(left) => {
-                    return Ok(Some(self.take_data(left, Place::Chunk, Place::ChunkEnd)));
+                Stage::Chunk(left) => {
+                    return Ok(Some(self.take_data(left, Stage::Chunk, Stage::ChunkEnd)));
                 }
-                Place::ChunkSize => {
+                Stage::ChunkSize => {
                     let size = httparse::parse_chunk_size(&self.unread)
                         .ok()
                         .filter(|_| self.unread[0].is_ascii_hexdigit());
@@ -258,25 +258,25 @@ impl Reader {
                         break;
                     };
                     self.unread.advance(length);
-                    self.place = if size == 0 { Place::Trailers } else { Place::Chunk(size) };
+                    self.stage = if size == 0 { Stage::Trailers } else { Stage::Chunk(size) };
                 }
-                Place::ChunkEnd => match self.unread[..] {
+                Stage::ChunkEnd => match self.unread[..] {
                     [b'\r'] => break,
                     [b'\r', b'\n', ..] => {
                         self.unread.advance(2);
-                        self.place = Place::ChunkSize;
+                        self.stage = Stage::ChunkSize;
                     }
                     _ => return Err("a chunk is longer than its size".into()),
                 },
-                Place::Trailers => return self.take_trailers(),
+                Stage::Trailers => return self.take_trailers(),
             }
         }
         Ok(None)
     }
 
-    fn take_data(&mut self, left: u64, within: fn(u64) -> Place, after: Place) -> Frame<Bytes> {
+    fn take_data(&mut self, left: u64, within: fn(u64) -> Stage, after: Stage) -> Frame<Bytes> {
         let length = left.min(self.unread.len() as u64);
-        self.place = if length == left { after } else { within(left - length) };
+        self.stage = if length == left { after } else { within(left - length) };
         Frame::data(self.unread.split_to(length as usize).freeze())
     }
 
@@ -299,7 +299,7 @@ impl Reader {
             );
         }
         self.unread.advance(length);
-        self.place = Place::End;
+        self.stage = Stage::End;
         Ok((!trailers.is_empty()).then(|| Frame::trailers(trailers)))
     }
 }
@@ -319,7 +319,7 @@ mod tests {
         reader.start(false);
         for piece in reply.chunks(piece_size) {
             reader.unread.extend_from_slice(piece);
-            while matches!(reader.place, Place::Head { .. })
+            while matches!(reader.stage, Stage::Head { .. })
                 && let Some(head) = reader.take_head()?
             {
                 seen = format!("{} ", head.status().as_str());
