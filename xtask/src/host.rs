@@ -16,6 +16,9 @@ pub(crate) type Tool = (&'static str, &'static str);
 /// What a private network is made with.
 pub(crate) const NETWORK_TOOLS: [Tool; 2] = [("ip", "iproute2"), ("ethtool", "ethtool")];
 
+/// Debian starts these once they are installed, some on every address. Only their programs are wanted.
+const SERVICES: [&str; 4] = ["haproxy", "nginx", "prometheus", "redis-server"];
+
 /// Debian leaves these off an ordinary user's path.
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/sbin", "/sbin"];
 
@@ -66,7 +69,13 @@ fn install_with(shell: &Shell, tools: &[Tool], apt_options: &[&str]) -> Result<(
         .args(apt_options)
         .args(&packages)
         .run()
-        .with_context(|| format!("cannot install {}", packages.join(", ")))
+        .with_context(|| format!("cannot install {}", packages.join(", ")))?;
+    let services: Vec<_> = packages.iter().filter(|package| SERVICES.contains(package)).collect();
+    if !services.is_empty() && has("systemctl") {
+        let now = Path::new("/run/systemd/system").exists().then_some("--now");
+        as_root(shell, "systemctl")?.args(["--quiet", "disable"]).args(now).args(services).run()?;
+    }
+    Ok(())
 }
 
 /// Finds a program that Debian does not have, or gets conda-forge's build if micromamba is there.
