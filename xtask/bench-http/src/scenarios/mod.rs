@@ -1,5 +1,6 @@
 //! A scenario starts its contenders and hands them, with a load, to [`Bench::compare`].
 
+mod commands;
 mod composing;
 mod faults;
 mod fleet;
@@ -47,5 +48,6 @@ pub(crate) const SCENARIOS: &[(&str, Scenario)] = &[
     ("idle", idle::run),
     ("telemetry", operating::telemetry),
     ("replay", operating::replay),
-    ("many-orgs", operating::many_orgs),
+    ("many-orgs", commands::many_orgs),
+    ("many-users", commands::many_users),
 ];

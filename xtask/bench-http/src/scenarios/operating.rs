@@ -1,23 +1,15 @@
-//! What it costs to watch an instance, to replay a log, and to report on many orgs.
+//! What it costs to watch an instance, and to replay a log.
 
-use std::{
-    fmt::Write,
-    fs,
-    process::Command,
-    time::{Instant, SystemTime},
-};
+use std::{fmt::Write, process::Command, time::Instant};
 
 use anyhow::{Result, ensure};
-use edge_limiter_limits::{Calendar, Every, Moment, Subject, Zone};
 use edge_limiter_testbed::instance::Setup;
-use serde_json::json;
 
 use super::policy::{RATES, credentials};
 use crate::{bench::Bench, load::Wrk, peers::Nginx};
 
 const LINES: u32 = 1_000_000;
 const CALLERS: u32 = 20_000;
-const ORGS: u32 = 100_000;
 const LIMITS: &str = "
     listeners: [{address: '127.0.0.1:0'}]
     upstreams: {api: {endpoints: 'http://127.0.0.1:1'}}
@@ -80,26 +72,8 @@ pub(super) fn replay(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn many_orgs(bench: &Bench) -> Result<()> {
-    let mut setup = Setup::of(&bench.options.binary, LIMITS)?;
-    setup.prints_log = false;
-    fs::write(setup.path("export.json"), export_of_orgs())?;
-    let mut instance = setup.start()?;
-    println!("\n{ORGS} orgs, each with settings, an override, an API key and usage");
-    time(bench, "state import", || instance.run("state import export.json").map(drop))?;
-    ensure!(
-        instance.json("usage --all")?["limits"].as_array().map(Vec::len) == Some(ORGS as usize)
-    );
-    let commands = "usage --all --json,usage --all --csv,usage --all,usage --org org-7,status,\
-                    set monthly --quota 5/month --org org-7,set burst --rate 9/s,reload";
-    for command in commands.split(',') {
-        time(bench, command, || instance.run(command).map(drop))?;
-    }
-    time(bench, "a restart", || instance.restart())
-}
-
 /// Prints the median.
-fn time(bench: &Bench, name: &str, mut work: impl FnMut() -> Result<()>) -> Result<()> {
+pub(super) fn time(bench: &Bench, name: &str, mut work: impl FnMut() -> Result<()>) -> Result<()> {
     let mut spans = Vec::new();
     for _ in 0..bench.options.rounds {
         let started = Instant::now();
@@ -132,33 +106,4 @@ fn day_of_traffic() -> Result<String> {
         )?;
     }
     Ok(log)
-}
-
-fn export_of_orgs() -> String {
-    let now = Moment::from(SystemTime::now());
-    let period =
-        Calendar { zone: &Zone::default(), every: Every::Month, billing_day: 1 }.period(now);
-    let (mut records, mut usage) = (Vec::new(), Vec::new());
-    for org in (0..ORGS).map(|number| format!("org-{number}")) {
-        let Subject { digest, label, .. } = Subject::org(&org);
-        let values = [
-            (format!("org/{org}"), json!({"billing_day": 1})),
-            (
-                format!("override/monthly/{org}"),
-                json!([{"numbers": {"quota": "500000/month"}, "at": now}]),
-            ),
-            (
-                format!("key/{digest}"),
-                json!({"id": digest.to_string()[..16], "org": org, "scopes": [], "created_at": now}),
-            ),
-        ];
-        records
-            .extend(values.map(|(key, value)| json!({"key": key, "value": value, "changed": now})));
-        usage.push(json!({
-            "limit": "monthly", "digest": digest, "home": digest, "label": label,
-            "start": period.start.seconds(), "end": period.end.seconds(), "changed": now.seconds(),
-            "size": 500_000, "used": 1234, "granted": 0, "overage": 0,
-        }));
-    }
-    json!({"format": 1, "exported_at": now, "records": records, "usage": usage}).to_string()
 }
