@@ -3,6 +3,8 @@
 //! That is one atomic step, unless a cluster has them in different hash slots. Then the narrowest
 //! go first and are given back if a later one refuses: a crash in between loses units, never makes any.
 
+use std::cmp::Reverse;
+
 use edge_limiter_limits::Moment;
 use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
@@ -75,7 +77,12 @@ impl Fleet {
             (verdict.at, verdict.admitted) = (reply.at, reply.admitted);
             answered += group.len();
             for (&(index, _, line), answer) in group.iter().zip(reply.answers) {
-                verdict.answers[index] = Some(answer);
+                // Of a charge's two counts, the tighter speaks for it.
+                let room = |Answer { outcome, .. }: &Answer| {
+                    (outcome.fits, outcome.remaining(), Reverse(outcome.ready_at))
+                };
+                verdict.answers[index] =
+                    verdict.answers[index].into_iter().chain([answer]).min_by_key(room);
                 if reply.admitted
                     && answered < questions.len()
                     && claim.charges[index].was_taken(Some(answer.outcome))
@@ -103,12 +110,13 @@ impl Fleet {
             .zip(&claim.parts)
             .enumerate()
             .filter(|(_, (_, part))| part.lease.is_none());
-        let questions = unleased.map(|(index, (charge, part))| {
+        let mut questions = SmallVec::<[Question; 3]>::new();
+        for (index, (charge, part)) in unleased {
             let numbers = if charge.counter.family == Family::Slots { slot_id } else { &[] };
-            let line = Line { numbers, ..charge.line(part.terms) };
-            (index, self.link.slot(line.home), line)
-        });
-        let mut questions: SmallVec<[Question; 3]> = questions.collect();
+            for line in charge.lines(part.terms) {
+                questions.push((index, self.link.slot(line.home), Line { numbers, ..line }));
+            }
+        }
         if questions.iter().any(|question| question.1 != questions[0].1) {
             let limits: Vec<_> =
                 questions.iter().map(|(_, slot, line)| (*slot, line.terms.limit)).collect();

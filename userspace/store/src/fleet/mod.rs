@@ -124,12 +124,14 @@ impl Fleet {
                 .for_each(|(charge, change)| self.adjust_alone(charge, change, receipt.at));
         }
         let (now, uptime) = (self.link.clock().now(), self.uptime());
-        let requests = changed.filter_map(|(charge, change)| {
+        let lines = changed.flat_map(|(charge, change)| {
             let terms = Terms::of(charge.rule, now);
             let cost = charge.with_tab(|tab| tab.adjust(terms, change, receipt.at, uptime));
-            let line = Line { cost, ..charge.line(terms.undated()) };
-            (cost != 0).then(|| self.link.request(Operation::Adjust, [line]).charged_at(receipt.at))
+            charge.lines(terms.undated()).map(move |line| Line { cost, ..line })
         });
+        let requests = lines
+            .filter(|line| line.cost != 0)
+            .map(|line| self.link.request(Operation::Adjust, [line]).charged_at(receipt.at));
         let requests: Vec<_> = requests.collect();
         // The first charge stands if this fails; the link reports the failure.
         join_all(requests.iter().map(|request| self.link.run(|_| request.clone()))).await;

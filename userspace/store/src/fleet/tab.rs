@@ -114,14 +114,16 @@ impl Charge<'_> {
         work(self.counter.tabs.lock(self.subject.digest).of(self))
     }
 
-    /// Keys that anyone can mint share a count once they find no room here, so they cannot fill Redis.
-    pub(super) fn line(&self, terms: Terms) -> Line<'_> {
-        let (line, digest) = (Line::of(self, terms), self.subject.digest);
-        if self.subject.verified || self.counter.tabs.lock(digest).has_room_for_unverified(digest) {
-            return line;
-        }
-        let shared = shared_key(self.subject);
-        Line { home: shared, digest: shared, label: SHARED_LABEL, plan: "", ..line }
+    /// A key that anyone can mint, and that finds no room here, must fit a count that it shares with
+    /// others too. A refusal writes nothing, so that count bounds how fast such keys fill Redis.
+    pub(super) fn lines(&self, terms: Terms) -> impl Iterator<Item = Line<'_>> {
+        let (own, digest) = (Line::of(self, terms), self.subject.digest);
+        let has_room =
+            self.subject.verified || self.counter.tabs.lock(digest).has_room_for_unverified(digest);
+        let shared = (!has_room).then(|| shared_key(self.subject));
+        let shared =
+            shared.map(|key| Line { home: key, digest: key, label: SHARED_LABEL, plan: "", ..own });
+        std::iter::once(own).chain(shared)
     }
 }
 

@@ -245,21 +245,41 @@ async fn a_full_table_forgets_no_debt_and_keeps_room_for_verified_callers() {
 }
 
 #[tokio::test]
-async fn minted_keys_fill_neither_store_and_their_shared_count_is_corrected() {
-    let redis = Redis::start().unwrap();
-    for options in [None, Some(single(&redis))] {
-        let node = Node::in_folder(tempfile::tempdir().unwrap(), options, virtual_clock(), 128);
-        let meter = node.meter("tokens", quota(1000, Every::Day));
-        let minted = |index: u32| meter.of(Subject::new(&Key::Ip, &index.to_string()));
-        for index in 0..1000 {
-            let decision = minted(index).spend(10).await;
-            minted(index).adjust(&decision, -7).await;
-        }
-        let rows = node.store.usage("tokens", Whose::All, None).await.unwrap();
-        let shared = rows.iter().filter(|row| &*row.account.label == "others").count();
-        assert_eq!((rows.len(), shared), (128, 64));
-        assert_eq!(rows.iter().map(|row| row.usage.used).sum::<u64>(), 3000);
+async fn the_count_that_minted_keys_share_is_corrected() {
+    let node = Node::in_folder(tempfile::tempdir().unwrap(), None, virtual_clock(), 128);
+    let meter = node.meter("tokens", quota(1000, Every::Day));
+    for minted in (0..1000).map(|index| meter.of(Subject::new(&Key::Ip, &index.to_string()))) {
+        minted.adjust(&minted.spend(10).await, -7).await;
     }
+    let rows = node.store.usage("tokens", Whose::All, None).await.unwrap();
+    assert_eq!((rows.len(), rows.iter().map(|row| row.usage.used).sum::<u64>()), (128, 3000));
+}
+
+#[tokio::test]
+async fn minted_keys_cannot_fill_redis_and_gain_nothing_at_a_full_node() {
+    let redis = Redis::start().unwrap();
+    let [roomy, full] = [1_000_000, 128].map(|max_keys| {
+        Node::in_folder(
+            tempfile::tempdir().unwrap(),
+            Some(single(&redis)),
+            virtual_clock(),
+            max_keys,
+        )
+    });
+    let minted = |node: &Node, index: u32| {
+        node.meter("daily", quota(2, Every::Day)).of(Subject::new(&Key::Ip, &index.to_string()))
+    };
+    for index in 0..1000 {
+        assert_eq!(minted(&roomy, index).admitted(2).await, 2);
+        assert_eq!(minted(&full, index).admitted(1).await, 0);
+    }
+    let mut admitted = 0;
+    for index in 1000..3000 {
+        admitted += minted(&full, index).admitted(1).await;
+    }
+    // Two through each of the 64 shared counts.
+    let rows = full.store.usage("daily", Whose::All, None).await.unwrap();
+    assert_eq!((admitted, rows.len()), (128, 1000 + 128 + 64));
 }
 
 #[tokio::test]
