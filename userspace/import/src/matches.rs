@@ -55,13 +55,42 @@ pub(crate) fn convert(conditions: &Match, scope: &Scope) -> Result<Value, String
             setting[key] = values.into();
         }
     }
+    Ok(within(scope, setting))
+}
+
+/// A prefix that covers all that the conditions could match, and a `match` for it.
+pub(crate) fn widen(conditions: &Match, scope: &Scope) -> (String, Value) {
+    let path = conditions
+        .path
+        .as_ref()
+        .and_then(|path| Some((path.kind.as_deref(), path.value.as_deref()?)));
+    let certain = match path {
+        Some((None | Some("PathPrefix" | "Exact"), path)) => path,
+        Some((Some("RegularExpression"), pattern)) => first_segments(pattern),
+        _ => "",
+    };
+    let prefix = format!("/{}", literal(certain).trim_matches('/'));
+    (prefix.clone(), within(scope, json!({"path_prefix": prefix})))
+}
+
+/// The whole segments that every path which fits a regular expression starts with.
+fn first_segments(pattern: &str) -> &str {
+    let pattern = if pattern.contains('|') { "" } else { pattern.trim_start_matches('^') };
+    let is_special = |letter: char| !letter.is_ascii_alphanumeric() && !"/-_~".contains(letter);
+    let (plain, rest) = pattern.split_at(pattern.find(is_special).unwrap_or(pattern.len()));
+    // These make the letter before them optional.
+    let certain = &plain[..plain.len().saturating_sub(rest.starts_with(['?', '*', '{']).into())];
+    &certain[..certain.rfind('/').unwrap_or(0)]
+}
+
+fn within(scope: &Scope, mut setting: Value) -> Value {
     if !scope.hosts.is_empty() {
         setting["hosts"] = json!(scope.hosts);
     }
     if let Some(scheme) = scope.scheme {
         setting["scheme"] = scheme.into();
     }
-    Ok(setting)
+    setting
 }
 
 fn exact(kind: &Option<String>) -> Result<(), String> {
@@ -75,4 +104,23 @@ fn exact(kind: &Option<String>) -> Result<(), String> {
 fn literal(path: &str) -> String {
     let escapes = [("{", "%7B"), ("}", "%7D"), ("*", "%2A"), (";", "%3B"), ("/:", "/%3A")];
     escapes.iter().fold(path.to_owned(), |path, (plain, escape)| path.replace(plain, escape))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_certain_of_a_pattern_counts() {
+        for (pattern, expected) in [
+            ("/admin/.*", "/admin"),
+            ("^/v1/orgs/[0-9]+/keys$", "/v1/orgs"),
+            ("/v1/admin/?x", "/v1"),
+            ("/admin.*", ""),
+            ("/admin/a|/staff/b", ""),
+            ("(?i)/admin/.*", ""),
+        ] {
+            assert_eq!(first_segments(pattern), expected, "{pattern}");
+        }
+    }
 }

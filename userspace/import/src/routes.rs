@@ -64,19 +64,25 @@ pub(crate) fn convert<'a>(
 impl Converter<'_, '_> {
     fn add(&mut self, route: &Object<Route>, index: usize, rule: &Rule, scope: &Scope) {
         let place = format!("{}: spec.rules.{index}", route.place);
-        let action = self.action(route, rule, &place, scope).unwrap_or_else(|cause| {
+        let action = self.action(route, rule, &place, scope).inspect_err(|cause| {
             self.notes.add(&format!("{place} (as a whole)"), format!("answers 500: {cause}"));
-            failure()
         });
+        let (fails, action) = (action.is_err(), action.unwrap_or_else(|_| failure()));
         let unstated = [Match::default()];
         let conditions = if rule.matches.is_empty() { &unstated[..] } else { &rule.matches };
         for (at, conditions) in conditions.iter().enumerate() {
-            let setting =
-                matches::convert(conditions, scope).and_then(|setting| self.unclaimed(setting));
-            let setting = match setting {
+            let place = format!("{place}.matches.{at}");
+            let setting = matches::convert(conditions, scope).or_else(|cause| {
+                // Left out, its requests would reach another route without the rule's filters.
+                let (prefix, wider) =
+                    fails.then(|| matches::widen(conditions, scope)).ok_or(&cause)?;
+                self.notes.add(&place, format!("widened to all of {prefix}: {cause}"));
+                Ok::<_, String>(wider)
+            });
+            let setting = match setting.and_then(|setting| self.unclaimed(setting)) {
                 Ok(setting) => setting,
                 Err(cause) => {
-                    self.notes.add(&format!("{place}.matches.{at}"), format!("left out: {cause}"));
+                    self.notes.add(&place, format!("left out: {cause}"));
                     continue;
                 }
             };

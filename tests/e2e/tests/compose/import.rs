@@ -171,3 +171,22 @@ fn a_wrong_manifest_names_its_file_and_line() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_guarded_pattern_does_not_fall_to_the_catch_all() -> Result<()> {
+    let route = "
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: site}
+spec:
+  rules:
+    - backendRefs: [{name: old, port: 80}, {name: new, port: 80}]
+    - matches: [{path: {type: RegularExpression, value: '/admin/.*'}}]
+      filters: [{type: ExtensionRef, extensionRef: {group: a, kind: Auth, name: staff}}]
+      backendRefs: [{name: new, port: 80}]";
+    let (instance, _apis) = serve(Setup::new("")?.file("site.yaml", route)?, "site.yaml")?;
+    for (path, status) in [("/admin/users", 500), ("/shop", 200)] {
+        assert_eq!(instance.client().get(path)?.status, status, "{path}");
+    }
+    Ok(())
+}
