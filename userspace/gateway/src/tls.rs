@@ -1,6 +1,6 @@
 //! TLS settings for both sides, with certificates that can be renewed while they serve.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{cmp::Reverse, path::PathBuf, sync::Arc};
 
 use arc_swap::ArcSwap;
 use edge_limiter_config::{Certificate, ClientAuth, Located, Problem, Tls, Upstream};
@@ -222,8 +222,13 @@ fn revocation_lists(
 ) -> Result<Vec<CertificateRevocationListDer<'static>>, Problem> {
     let lists: Result<Vec<_>, _> =
         CertificateRevocationListDer::pem_slice_iter(path.read()?.as_bytes()).collect();
-    lists
-        .ok()
-        .filter(|lists| !lists.is_empty())
-        .ok_or_else(|| path.problem(format!("{} has no revocation list in PEM", path.display())))
+    let lists = lists.ok().filter(|lists| !lists.is_empty());
+    let mut lists = lists
+        .ok_or_else(|| path.problem(format!("{} has no revocation list in PEM", path.display())))?;
+    // Of one authority's lists, only the first is looked at.
+    lists.sort_by_cached_key(|der| {
+        let list = x509_parser::parse_x509_crl(der).ok();
+        Reverse(list.map(|(_, list)| (list.last_update(), list.crl_number().cloned())))
+    });
+    Ok(lists)
 }

@@ -4,6 +4,7 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     thread,
+    time::Duration,
 };
 
 use edge_limiter_e2e::{Gateway, Result};
@@ -220,4 +221,29 @@ fn past_its_memory_it_sheds_new_requests_and_finishes_the_rest() -> Result<()> {
         assert_eq!(call.finish()?.status, 200);
     }
     eventually("service again", || Ok(gateway.client().get("/")?.status == 200))
+}
+
+#[test]
+fn a_stray_byte_after_the_last_request_does_not_cut_its_reply() -> Result<()> {
+    let gateway = Gateway::start("")?;
+    let request = "GET /?bytes=300000 HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    let mut socket = gateway.client().preamble(request).socket()?;
+    // By then the gateway has given all of it to the kernel.
+    thread::sleep(Duration::from_millis(500));
+    socket.write_all(b"\r\n")?;
+    assert!(until_closed(socket)?.len() > 300_000);
+    Ok(())
+}
+
+#[test]
+fn a_client_that_reads_slowly_but_steadily_is_not_stalled() -> Result<()> {
+    let gateway = listening("timeout: 2s")?;
+    let request = "GET /?bytes=20000000 HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    let mut socket = gateway.client().preamble(request).socket()?;
+    for _ in 0..30 {
+        socket.read_exact(&mut [0; 40_000])?;
+        thread::sleep(Duration::from_millis(100));
+    }
+    assert!(until_closed(socket)?.len() > 20_000_000 - 30 * 40_000);
+    Ok(())
 }

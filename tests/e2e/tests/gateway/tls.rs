@@ -124,7 +124,7 @@ fn a_revoked_client_certificate_is_refused_after_a_reload() -> Result<()> {
     let eve = showing("eve")?;
     assert_eq!(eve.get("/")?.status, 200);
 
-    gateway.write("revoked.pem", &authority.revoking("eve")?)?;
+    gateway.write("revoked.pem", authority.revoking("bob", 1)? + &authority.revoking("eve", 2)?)?;
     gateway.reload(&listener("client_ca: ca.pem, client_crl: revoked.pem"))?;
     assert!(eve.get("/").is_err());
     assert_eq!(showing("ada")?.get("/")?.status, 200);

@@ -56,8 +56,8 @@ fn a_shutdown_refuses_new_connections_and_does_not_wait_for_a_websocket() -> Res
     eventually("the port to close", || Ok(TcpStream::connect(address).is_err()))?;
     // Shorter than the 30 seconds that requests are given.
     socket.get_ref().set_read_timeout(Some(Duration::from_secs(20)))?;
-    let timed_out = matches!(socket.read(), Err(tungstenite::Error::Io(error)) if error.kind() == std::io::ErrorKind::WouldBlock);
-    assert!(!timed_out && gateway.wait()?.success());
+    assert!(matches!(socket.read()?, Message::Close(Some(frame)) if u16::from(frame.code) == 1001));
+    assert!(gateway.wait()?.success());
     Ok(())
 }
 

@@ -52,7 +52,7 @@ impl Authority {
     }
 
     /// A list, in PEM, that revokes the client certificates with this common name.
-    pub fn revoking(&self, common_name: &str) -> Result<String> {
+    pub fn revoking(&self, common_name: &str, number: u64) -> Result<String> {
         let revoked = RevokedCertParams {
             serial_number: serial_number(common_name),
             revocation_time: date_time_ymd(2020, 1, 1),
@@ -62,7 +62,7 @@ impl Authority {
         let list = CertificateRevocationListParams {
             this_update: revoked.revocation_time,
             next_update: date_time_ymd(2100, 1, 1),
-            crl_number: 1.into(),
+            crl_number: number.into(),
             issuing_distribution_point: None,
             revoked_certs: vec![revoked],
             key_identifier_method: KeyIdMethod::Sha256,

@@ -21,6 +21,8 @@ pub(crate) struct Activity {
     stalled: Cell<Option<Instant>>,
     /// HTTP/2 replies with a piece that the client has not taken, and when one last took one.
     unclaimed: Cell<(u32, Instant)>,
+    /// Pieces of replies that hyper holds. HTTP/2 keeps one until the client has room for it.
+    pub(crate) unwritten_pieces: Cell<u32>,
     head: RefCell<HeadScan>,
     pub(super) has_served: Cell<bool>,
     /// Whether the latest request had a body, which may still be arriving.
@@ -44,6 +46,7 @@ impl Activity {
             waiting: Cell::new(Waiting::ForRestOfHead(now)),
             stalled: Cell::new(None),
             unclaimed: Cell::new((0, now)),
+            unwritten_pieces: Cell::new(0),
             head: RefCell::default(),
             has_served: Cell::new(false),
             had_body: Cell::new(false),
@@ -81,7 +84,11 @@ impl Activity {
 
     /// Whether a request is in flight or a reply is still being written.
     pub(super) fn is_busy(&self) -> bool {
-        !self.is_idle() || self.stalled.get().is_some()
+        !self.is_idle() || self.is_stalled() || self.unwritten_pieces.get() > 0
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stalled.get().is_some()
     }
 
     /// Since when nothing has been asked, read or left to write.

@@ -70,24 +70,30 @@ async fn converse(
     peer: IpAddr,
 ) -> io::Result<()> {
     let door = registration.door;
+    let socket = Socket::new(stream);
+    let tail = socket.tail();
     let (connection, watched, is_http2) =
-        Box::pin(open(worker, registration, stream, peer)).await?;
-    match is_http2 {
+        Box::pin(open(worker, registration, socket, peer)).await?;
+    let (activity, patience) = (connection.activity.clone(), connection.entrance.settings.timeout);
+    let result = match is_http2 {
         true => Box::pin(serve_http2(connection, door, watched)).await,
         false => serve_http1(connection, door, watched).await,
+    };
+    if !activity.is_stalled() {
+        Box::pin(tail.deliver(patience.into())).await;
     }
+    result
 }
 
 async fn open(
     worker: &Rc<Worker>,
     registration: &Registration<'_>,
-    stream: TcpStream,
+    mut socket: Socket,
     peer: IpAddr,
 ) -> io::Result<(Rc<Connection>, Watched, bool)> {
     let entrance = registration.door.entrance();
     let settings = &entrance.settings;
     let greet = async {
-        let mut socket = Socket::new(stream);
         let mut peer = Client::new(peer, false);
         if settings.proxy_protocol
             && peer.standing(worker).is_proxy

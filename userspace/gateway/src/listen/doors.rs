@@ -22,6 +22,9 @@ use crate::{Error, Map, stats::Count};
 
 /// Descriptors kept back from connections, for the store and the admin socket.
 const RESERVED_FILES: u64 = 128;
+/// The most that waits in the kernel for a slow client. By default it is megabytes, and a client that
+/// takes long over a third of them looks stalled.
+const UNSENT_BYTES: u32 = 256 << 10;
 
 pub(crate) struct Doors {
     sockets: ArcSwap<Vec<Arc<ListeningSocket>>>,
@@ -151,6 +154,7 @@ impl Doors {
         // Accepted sockets inherit these, which saves each of them the calls.
         let options = SockRef::from(&listener);
         options.set_tcp_nodelay(true)?;
+        options.set_tcp_notsent_lowat(UNSENT_BYTES)?;
         options.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(120)))?;
         listener.set_nonblocking(true)?;
         let door = Door {

@@ -4,6 +4,7 @@ mod accept;
 mod activity;
 mod connection;
 mod doors;
+mod farewell;
 mod fingerprint;
 mod framing;
 mod greeting;
@@ -12,6 +13,7 @@ mod tunnel;
 mod watched;
 
 pub(crate) use accept::{Acceptors, Arrival, Colleague};
+pub(crate) use activity::Activity;
 pub(crate) use connection::Connection;
 pub(crate) use doors::{Door, Doors, Entrance};
 pub(crate) use tunnel::Tunnel;

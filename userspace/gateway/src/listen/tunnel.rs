@@ -1,10 +1,17 @@
 //! A WebSocket, once both sides have agreed to it.
 
-use std::{future::poll_fn, io, pin::pin, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    io::{self, Cursor},
+    pin::pin,
+    task::Poll,
+    time::Duration,
+};
 
-use tokio::io::{AsyncWriteExt, copy_bidirectional};
+use futures_util::TryFutureExt;
+use tokio::io::{AsyncReadExt, copy_bidirectional, join, split};
 
-use super::watched::Watched;
+use super::{farewell::WithFarewell, watched::Watched};
 use crate::{request::Exchange, upstream::Download, worker::Phase};
 
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -18,23 +25,16 @@ pub(crate) struct Tunnel {
 impl Tunnel {
     pub(super) async fn run(self, mut client: Watched) -> io::Result<()> {
         let Self { mut download, exchange } = self;
-        let (mut upstream, eager) = download.take_tunnel().ok_or(io::ErrorKind::Unsupported)?;
+        let (upstream, eager) = download.take_tunnel().ok_or(io::ErrorKind::Unsupported)?;
         let activity = client.activity.clone();
-        let mut relaying = pin!(async {
-            client.write_all(&eager).await?;
-            client.flush().await?;
-            copy_bidirectional(&mut client, &mut upstream).await.map(drop)
-        });
+        let is_leaving = || exchange.worker().phase.get() >= Phase::Draining;
+        let (from_upstream, to_upstream) = split(upstream);
+        let frames = WithFarewell::new(Cursor::new(eager).chain(from_upstream), is_leaving);
+        let mut upstream = join(frames, to_upstream);
+        let mut relaying = pin!(copy_bidirectional(&mut client, &mut upstream).map_ok(drop));
         // A WebSocket has no end to wait for, so a shutdown gives it only a moment.
         let mut farewell = pin!(async {
-            poll_fn(|_| {
-                if exchange.worker().phase.get() < Phase::Draining {
-                    Poll::Pending
-                } else {
-                    Poll::Ready(())
-                }
-            })
-            .await;
+            poll_fn(|_| if is_leaving() { Poll::Ready(()) } else { Poll::Pending }).await;
             tokio::time::sleep(FAREWELL).await;
         });
         let mut copying = pin!(poll_fn(|cx| match relaying.as_mut().poll(cx) {

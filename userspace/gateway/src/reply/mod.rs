@@ -2,10 +2,12 @@
 
 mod content;
 mod last_good;
+mod piece;
 
 use std::{
     future::poll_fn,
     pin::Pin,
+    rc::Rc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -15,10 +17,11 @@ use http::{Method, Response, StatusCode};
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::task::JoinHandle;
 
+use self::piece::Piece;
 pub(crate) use self::{content::Content, last_good::LastGood};
 use crate::{
     admission,
-    listen::Tunnel,
+    listen::{Activity, Tunnel},
     request::Exchange,
     route::ResolvedRoute,
     upstream::{BodyError, Download},
@@ -30,6 +33,7 @@ const READ_ON_FOR: Duration = Duration::from_secs(3);
 pub(crate) struct Reply {
     content: Content,
     exchange: Option<Box<Exchange>>,
+    activity: Rc<Activity>,
     /// The last frame waits here until the request is settled, so that the caller's next request sees
     /// its slots free and its true usage counted.
     closing: Option<(JoinHandle<()>, Option<Frame<Bytes>>)>,
@@ -58,13 +62,14 @@ pub(crate) async fn conclude(
     mut response: Response<Content>,
 ) -> Response<Reply> {
     exchange.label(&mut response);
+    let activity = exchange.connection.activity.clone();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return response.map(|content| {
             if let Content::Streamed(download, _) = content {
                 let connection = exchange.connection.clone();
                 connection.tunnel.set(Some(Tunnel { download, exchange }.into()));
             }
-            Reply::new(Content::Whole(Bytes::new()), None)
+            Reply::new(Content::Whole(Bytes::new()), None, activity)
         });
     }
     if exchange.method == Method::HEAD
@@ -77,33 +82,25 @@ pub(crate) async fn conclude(
         Box::pin(admission::close(&mut exchange, true)).await;
     }
     response.map(|content| match exchange.bill.trickle.take() {
-        Some((seat, bandwidth)) => Reply::new(content.trickled(seat, bandwidth), Some(exchange)),
-        None => Reply::new(content, Some(exchange)),
+        Some((seat, bandwidth)) => {
+            Reply::new(content.trickled(seat, bandwidth), Some(exchange), activity)
+        }
+        None => Reply::new(content, Some(exchange), activity),
     })
 }
 
 impl Reply {
-    fn new(content: Content, exchange: Option<Box<Exchange>>) -> Self {
-        Self { content, exchange, closing: None, is_unclaimed: false, failure: None }
+    fn new(content: Content, exchange: Option<Box<Exchange>>, activity: Rc<Activity>) -> Self {
+        Self { content, exchange, activity, closing: None, is_unclaimed: false, failure: None }
     }
 
     fn set_unclaimed(&mut self, is_unclaimed: bool) {
-        if std::mem::replace(&mut self.is_unclaimed, is_unclaimed) != is_unclaimed
-            && let Some(exchange) = &self.exchange
-        {
-            exchange.connection.activity.set_unclaimed(is_unclaimed);
+        if std::mem::replace(&mut self.is_unclaimed, is_unclaimed) != is_unclaimed {
+            self.activity.set_unclaimed(is_unclaimed);
         }
     }
-}
 
-impl Body for Reply {
-    type Data = Bytes;
-    type Error = BodyError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         if let Some((closed, _)) = &mut self.closing {
             drop(ready!(Pin::new(closed).poll(cx)));
             return Poll::Ready(self.closing.take().and_then(|(_, last)| last).map(Ok));
@@ -135,7 +132,19 @@ impl Body for Reply {
         let closed =
             tokio::task::spawn_local(async move { admission::close(&mut exchange, true).await });
         self.closing = Some((closed, frame));
-        self.poll_frame(cx)
+        self.poll_next(cx)
+    }
+}
+
+impl Body for Reply {
+    type Data = Piece;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Piece>, BodyError>>> {
+        self.poll_next(cx).map_ok(|frame| frame.map_data(|bytes| Piece::new(bytes, &self.activity)))
     }
 
     fn is_end_stream(&self) -> bool {

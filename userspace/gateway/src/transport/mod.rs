@@ -2,6 +2,7 @@
 
 mod outbox;
 mod socket;
+mod tail;
 
 use std::{
     io::{self, IoSlice},
@@ -12,7 +13,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
-pub(crate) use self::socket::Socket;
+pub(crate) use self::{socket::Socket, tail::Tail};
 
 /// The most that one direction of a connection buffers.
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;

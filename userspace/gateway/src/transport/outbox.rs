@@ -19,6 +19,8 @@ use tokio::{
     task::{AbortHandle, spawn_local},
 };
 
+use super::Tail;
+
 /// The most that is held back. Copying more would cost more than it saves.
 const MOST_BYTES: usize = 4096;
 
@@ -29,10 +31,10 @@ thread_local! {
 
 pub(super) struct Outbox(StateRef);
 
-type StateRef = Rc<RefCell<State>>;
+pub(super) type StateRef = Rc<RefCell<State>>;
 
-struct State {
-    stream: TcpStream,
+pub(super) struct State {
+    pub(super) stream: TcpStream,
     unsent: Vec<u8>,
     /// The task that waits for room in the kernel, once there has been none.
     straggler: Option<AbortHandle>,
@@ -52,6 +54,10 @@ impl Outbox {
     /// For anything but writing.
     pub(super) fn stream(&self) -> RefMut<'_, TcpStream> {
         RefMut::map(self.0.borrow_mut(), |state| &mut state.stream)
+    }
+
+    pub(super) fn tail(&self) -> Tail {
+        Tail(self.0.clone())
     }
 
     pub(super) fn hurry(&self) {

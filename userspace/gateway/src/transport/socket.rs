@@ -16,7 +16,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::outbox::Outbox;
+use super::{Tail, outbox::Outbox};
 
 pub(crate) struct Socket {
     outbox: Outbox,
@@ -26,6 +26,10 @@ pub(crate) struct Socket {
 impl Socket {
     pub(crate) fn new(stream: TcpStream) -> Self {
         Self { outbox: Outbox::new(stream), ahead: BytesMut::new() }
+    }
+
+    pub(crate) fn tail(&self) -> Tail {
+        self.outbox.tail()
     }
 
     /// Reads until `judge` has seen enough of what is `ahead`.
