@@ -8,7 +8,11 @@ use std::{
 };
 
 use edge_limiter_e2e::{Gateway, Result};
-use edge_limiter_testbed::{eventually, http::Stream, process::Usage};
+use edge_limiter_testbed::{
+    eventually,
+    http::Stream,
+    process::{Signal, Usage},
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::status_of;
@@ -245,5 +249,22 @@ fn a_client_that_reads_slowly_but_steadily_is_not_stalled() -> Result<()> {
         thread::sleep(Duration::from_millis(100));
     }
     assert!(until_closed(socket)?.len() > 20_000_000 - 30 * 40_000);
+    Ok(())
+}
+
+#[test]
+fn a_shutdown_waits_for_a_reply_that_an_http2_client_has_no_room_for() -> Result<()> {
+    let mut gateway = Gateway::start("routes: {all: {reply: {status: 200, text: all-of-this}}}")?;
+    let window_of_one_byte = frame(4, 0, 0, &[0, 4, 0, 0, 0, 1]);
+    let get = frame(1, 0x5, 1, &[0x82, 0x86, 0x84, 0x01, 1, b'a']);
+    let opening = [http2_preface(), window_of_one_byte, get].concat();
+    let mut socket = gateway.client().preamble(opening).socket()?;
+    eventually("the request", || Ok(gateway.json("status")?["gateway"]["requests"] == 1))?;
+    gateway.signal(Signal::TERM)?;
+    // Longer than an idle connection may hold up a shutdown.
+    thread::sleep(Duration::from_millis(1500));
+    socket.write_all(&frame(8, 0, 1, &[0, 0, 1, 0]))?;
+    assert!(String::from_utf8_lossy(&until_closed(socket)?).contains("ll-of-this"));
+    assert!(gateway.wait()?.success());
     Ok(())
 }

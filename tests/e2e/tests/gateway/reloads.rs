@@ -7,7 +7,6 @@ use std::{
     process::{Command, Stdio},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
-    time::Duration,
 };
 
 use edge_limiter_e2e::{Gateway, Result, complete};
@@ -137,21 +136,5 @@ fn with_socket_activation_a_restart_refuses_no_connection() -> Result<()> {
         instance.signal(Signal::TERM)?;
         assert!(instance.wait()?.success());
     }
-    Ok(())
-}
-
-#[test]
-fn a_slow_http2_download_outlasts_a_shutdown() -> Result<()> {
-    let mut gateway = Gateway::start("")?;
-    let mut download = gateway.client().http2().call("GET", "/?bytes=2200000").start()?;
-    let mut received = download.part()?.map_or(0, |part| part.len());
-    gateway.signal(Signal::TERM)?;
-    // The client's window is 2 MiB, so the last pieces wait in the gateway.
-    thread::sleep(Duration::from_millis(1500));
-    while let Some(part) = download.part()? {
-        received += part.len();
-    }
-    assert_eq!(received, 2_200_000);
-    assert!(gateway.wait()?.success());
     Ok(())
 }
