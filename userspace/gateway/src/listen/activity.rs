@@ -87,6 +87,11 @@ impl Activity {
         !self.is_idle() || self.is_stalled() || self.unwritten_pieces.get() > 0
     }
 
+    /// An HTTP/2 client goes on making room while it works through what it has received.
+    pub(super) fn is_still_reading(&self) -> bool {
+        !self.is_http1 && self.bytes_moved.get()
+    }
+
     pub(super) fn is_stalled(&self) -> bool {
         self.stalled.get().is_some()
     }

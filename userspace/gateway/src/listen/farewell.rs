@@ -12,7 +12,8 @@ use tokio::io::{AsyncRead, ReadBuf};
 /// A close frame with the code 1001 (RFC 6455, 5.5.1 and 7.4.1).
 const GOING_AWAY: [u8; 4] = [0x88, 2, 0x03, 0xe9];
 
-/// The service's frames until `is_leaving`, then that frame, then the end.
+/// The service's frames until `is_leaving`, then that frame, and then nothing until the service has
+/// heard the client's answer and closed.
 pub(super) struct WithFarewell<R, F> {
     frames: R,
     is_leaving: F,
@@ -43,13 +44,18 @@ impl<R: AsyncRead + Unpin, F: Fn() -> bool + Unpin> AsyncRead for WithFarewell<R
         let may_leave = position.is_between_frames() && buffer.remaining() >= GOING_AWAY.len();
         if may_leave && is_leaving() && !std::mem::replace(has_left, true) {
             buffer.put_slice(&GOING_AWAY);
+            return Poll::Ready(Ok(()));
         }
-        if !*has_left {
-            let before = buffer.filled().len();
-            ready!(Pin::new(frames).poll_read(cx, buffer))?;
-            position.pass(&buffer.filled()[before..]);
+        let before = buffer.filled().len();
+        loop {
+            ready!(Pin::new(&mut *frames).poll_read(cx, buffer))?;
+            let fresh = &buffer.filled()[before..];
+            if !*has_left || fresh.is_empty() {
+                position.pass(fresh);
+                return Poll::Ready(Ok(()));
+            }
+            buffer.set_filled(before);
         }
-        Poll::Ready(Ok(()))
     }
 }
 

@@ -130,6 +130,7 @@ impl Supervisor<'_> {
                 // A client that has nothing in flight may never answer a GOAWAY, or finish a head.
                 if must_end && activity.is_idle() && !std::mem::replace(&mut is_last_call, true) {
                     timer.as_mut().reset(Instant::now() + LAST_CALL);
+                    activity.bytes_moved.set(false);
                 }
                 let rest_at = activity
                     .quiet_since()
@@ -140,7 +141,9 @@ impl Supervisor<'_> {
                 }
 
                 ready!(timer.as_mut().poll(cx));
-                let has_missed_last_call = std::mem::take(&mut is_last_call) && !activity.is_busy();
+                let has_missed_last_call = std::mem::take(&mut is_last_call)
+                    && !activity.is_busy()
+                    && !activity.is_still_reading();
                 match activity.next_check(&entrance.settings).filter(|_| !has_missed_last_call) {
                     None => return Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
                     Some(_) if rest_at.is_some_and(|at| at <= Instant::now()) => {
