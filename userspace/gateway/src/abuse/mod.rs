@@ -97,7 +97,12 @@ pub(crate) fn note_refusal(exchange: &Exchange, refusal: &Refusal) -> Option<(Mi
         .as_ref()
         .filter(|_| !client.standing(worker).is_exempt())?;
     let escalation = &worker.shared.escalation;
-    let hold = || Some((settings.hold(), escalation.seat(client.subject().digest)?));
+    let hold = || {
+        // Held equally long, a flooder's connections would all come back at once, and delay others.
+        let Micros(longest) = settings.hold();
+        let hold = Micros(fastrand::u64(longest / 4 * 3..=longest));
+        Some((hold, escalation.seat(client.subject().digest)?))
+    };
     let blamed = exchange.bill.blamed_line();
     let caller = match (refusal.code(), blamed) {
         (Code::MissingCredentials | Code::InvalidCredentials, _) => UNVERIFIED,
