@@ -1,5 +1,6 @@
 -- The short way for the commonest decision: every cost fits, no lease is out, and no quota starts a
 -- period. Each line is read on the way down and written on the way back, once all have fitted.
+
 -- The limit, used and reset_at of each line.
 local figures = {}
 

@@ -7,7 +7,7 @@
 -- `format`, since `tostring` and `..` keep only 14 digits.
 
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local spread = unpack
+local spread = unpack -- Lua's own, whose name goes to `struct.unpack`.
 local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
 
 local TOKEN, LEAKY, FIXED, SLIDING, LOG, QUOTA, SLOTS = 1, 2, 3, 4, 5, 6, 7
