@@ -67,13 +67,14 @@ fn clients_connect_through_a_forged_syn_flood_and_a_stateful_firewall() {
             ["unverified_rate", "source_rate"].map(|reason| kernel.stats().unwrap().packets(reason))
         };
         let cookies = || network.server.counter("TcpExt", "SyncookiesRecv").unwrap();
-        let before = cookies();
+        // Until the first cookie, the resets that the flood provokes can run out their own budget.
+        let (refused_at_first, before) = (refusals(), cookies());
         // These addresses are being forged at the same time.
         for from in (0..200).map(|index| address(index * 32)) {
             talk(&mut network.connect(from, server(from, 80), PATIENCE).unwrap(), 100);
         }
         assert!(cookies() > before);
-        assert_eq!(refusals(), [0, 0]);
+        assert_eq!(refusals(), refused_at_first);
         flood.stop().unwrap();
     }
 }
