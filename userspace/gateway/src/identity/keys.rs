@@ -1,7 +1,7 @@
 //! The keys that an issuer signs with.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -17,7 +17,8 @@ pub(super) struct SigningKey {
     algorithm: Option<Algorithm>,
     key: DecodingKey,
     /// Made once for the commonest algorithm, where `jsonwebtoken` would make it for each token.
-    for_rs256: Option<ParsedPublicKey>,
+    /// Not before it is needed, since key files are read again every second.
+    for_rs256: OnceLock<Option<ParsedPublicKey>>,
     /// Tells a key that stays from one that is new.
     digest: Digest,
     is_withdrawn: AtomicBool,
@@ -37,7 +38,7 @@ impl SigningKey {
         Self {
             id,
             algorithm,
-            for_rs256: for_rs256(&key),
+            for_rs256: OnceLock::new(),
             key,
             digest: Digest::of([source.as_bytes()]),
             is_withdrawn: false.into(),
@@ -60,7 +61,8 @@ impl SigningKey {
     }
 
     pub(super) fn verifies(&self, message: &str, signature: &str, algorithm: Algorithm) -> bool {
-        match self.for_rs256.as_ref().filter(|_| algorithm == Algorithm::RS256) {
+        let parsed = self.for_rs256.get_or_init(|| for_rs256(&self.key));
+        match parsed.as_ref().filter(|_| algorithm == Algorithm::RS256) {
             Some(key) => URL_SAFE_NO_PAD
                 .decode(signature)
                 .is_ok_and(|signature| key.verify_sig(message.as_bytes(), &signature).is_ok()),

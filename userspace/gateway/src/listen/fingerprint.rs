@@ -175,7 +175,7 @@ fn short_hash(first: &[u16], second: &[u16]) -> String {
 mod tests {
     use std::sync::Arc;
 
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::{collection::vec, prelude::*};
 
     use super::*;
 
@@ -209,7 +209,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(edge_limiter_fuzz::seeded())]
 
         #[test]
         fn a_damaged_hello_gets_a_well_formed_name_or_none(changes in vec((0..300_usize, any::<u8>()), 1..8)) {

@@ -24,6 +24,7 @@ pub(crate) use self::{
     exchange::Exchange,
     headers::is_reserved,
     id::{Ids, is_traceparent},
+    normalise::with_path,
 };
 use crate::{
     abuse, admission, aggregate, idempotency, identity,

@@ -55,7 +55,7 @@ pub(super) fn normalise(head: &mut Parts, stated_length: bool) -> Result<(), Ref
 }
 
 /// `path`, and the query of `uri`.
-pub(super) fn with_path(uri: &Uri, mut path: String) -> Result<Uri, Refusal> {
+pub(crate) fn with_path(uri: &Uri, mut path: String) -> Result<Uri, Refusal> {
     path.extend(uri.query().into_iter().flat_map(|query| ["?", query]));
     let target = http::uri::PathAndQuery::try_from(path);
     target

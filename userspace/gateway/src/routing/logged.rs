@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use edge_limiter_config::{Config, Route, Scheme};
 use foldhash::HashMap;
-use http::{Request, header, request::Parts, uri::PathAndQuery};
+use http::{Request, header, request::Parts};
 use percent_encoding::percent_decode_str;
 
 use super::{Router, normal_path, parameter};
+use crate::request::with_path;
 
 pub struct Routes {
     router: Router,
@@ -52,9 +53,8 @@ impl Routes {
     ) -> Option<Routed> {
         let head = &mut self.head;
         (head.method, head.uri) = (method.parse().ok()?, target.parse().ok()?);
-        if let Cow::Owned(mut path) = normal_path(head.uri.path())? {
-            path.extend(head.uri.query().into_iter().flat_map(|query| ["?", query]));
-            head.uri = PathAndQuery::try_from(path).ok()?.into();
+        if let Cow::Owned(path) = normal_path(head.uri.path())? {
+            head.uri = with_path(&head.uri, path).ok()?;
         }
         if !head.uri.path().starts_with('/')
             || self.health_paths.iter().any(|path| path == head.uri.path())

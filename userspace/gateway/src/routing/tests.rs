@@ -2,7 +2,7 @@ use std::path::Path;
 
 use edge_limiter_config::{Config, Flags};
 use http::Request;
-use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::*;
 
@@ -108,7 +108,7 @@ fn normalising_changes_only_what_means_the_same() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(edge_limiter_fuzz::seeded())]
 
     #[test]
     fn a_normal_path_stays_as_it_is(pieces in vec(select(&["/", ".", "..", "%2e", "%2F", "%25", "2e", "a", "é", ";", "%"][..]), 0..12)) {

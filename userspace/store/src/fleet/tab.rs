@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use edge_limiter_limits::{
-    Algorithm, Digest, Micros, Moment, Outcome, Rule,
+    Algorithm, Digest, Micros, Moment, Outcome, Rule, Subject,
     lease::{Demand, Lease},
 };
 use hashbrown::HashMap;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::stand_in::Alone;
 use crate::{
     Account, Charge,
-    memory::{SHARED_LABEL, shared_key},
+    memory::{SHARED_LABEL, room_for, shared_key},
     redis::{Answer, Line, Terms},
 };
 
@@ -69,17 +69,16 @@ impl Tabs {
 
     #[inline]
     pub(super) fn of(&mut self, charge: &Charge) -> &mut Tab {
-        // Keys that anyone can mint get half of the room, so they never crowd out verified ones.
-        let room = if charge.subject.verified { self.max_keys } else { self.max_keys / 2 };
-        if self.tabs.len() < room {
+        if self.tabs.len() < room_for(charge.subject, self.max_keys) {
             return self.tabs.entry(charge.subject.digest).or_default();
         }
         self.spare = Tab::default();
         self.tabs.get_mut(&charge.subject.digest).unwrap_or(&mut self.spare)
     }
 
-    fn has_room_for_unverified(&self, digest: Digest) -> bool {
-        self.tabs.len() < self.max_keys / 2 || self.tabs.contains_key(&digest)
+    fn has_room_for(&self, subject: &Subject) -> bool {
+        self.tabs.len() < room_for(subject, self.max_keys)
+            || self.tabs.contains_key(&subject.digest)
     }
 
     pub(super) fn get(&mut self, digest: Digest) -> Option<&mut Tab> {
@@ -119,7 +118,7 @@ impl Charge<'_> {
     pub(super) fn lines(&self, terms: Terms) -> impl Iterator<Item = Line<'_>> {
         let (own, digest) = (Line::of(self, terms), self.subject.digest);
         let has_room =
-            self.subject.verified || self.counter.tabs.lock(digest).has_room_for_unverified(digest);
+            self.subject.verified || self.counter.tabs.lock(digest).has_room_for(self.subject);
         let shared = (!has_room).then(|| shared_key(self.subject));
         let shared =
             shared.map(|key| Line { home: key, digest: key, label: SHARED_LABEL, plan: "", ..own });

@@ -101,11 +101,10 @@ impl<T: Idle> Keyed<T> {
         self.len
     }
 
-    /// When the table is full, newcomers share a state. Keys that anyone can mint get half of the
-    /// room, so they never crowd out verified ones.
+    /// When the table is full, newcomers share a state.
     #[cold]
     fn place_for_newcomer(&mut self, subject: &Subject) -> (Digest, usize) {
-        let room = if subject.verified { self.max_keys } else { self.max_keys / 2 };
+        let room = room_for(subject, self.max_keys);
         let key = if self.len < room { subject.digest } else { shared_key(subject) };
         (key, self.find_or_make_room(key))
     }
@@ -156,6 +155,12 @@ impl<T: Idle> Keyed<T> {
             self.places[index] = place;
         }
     }
+}
+
+/// Keys that anyone can mint get half of the room, so they never crowd out verified ones.
+#[inline]
+pub(crate) fn room_for(subject: &Subject, max_keys: usize) -> usize {
+    if subject.verified { max_keys } else { max_keys / 2 }
 }
 
 /// What a newcomer that finds no room is counted under.

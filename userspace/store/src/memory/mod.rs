@@ -10,7 +10,7 @@ use edge_limiter_limits::{
     meter::{Log, Slots, Tally, Usage},
 };
 use keyed::Keyed;
-pub(crate) use keyed::{SHARED_LABEL, shared_key};
+pub(crate) use keyed::{SHARED_LABEL, room_for, shared_key};
 use ledger::Ledger;
 pub(crate) use round::decide;
 pub(crate) use shard::{SHARDS, Shards, shard_of};
